@@ -1,0 +1,208 @@
+"""What plugins implement. A plugin is its settings, as a pydantic model, plus one method.
+
+Retries, stored state, time-outs and deduplication belong to the daemon.
+"""
+
+from __future__ import annotations
+
+import importlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
+
+from monitor.core.durations import parse_duration
+from monitor.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from monitor.core.blocks import Block
+    from monitor.core.history import History
+    from monitor.core.incidents import Finding, Incident
+    from monitor.core.model import Model
+    from monitor.core.view import View
+
+Task = Literal["binary", "multiclass", "regression"]
+
+
+def _beside_settings(location: str, info: ValidationInfo) -> str:
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return location if "://" in location else str(folder / Path(location).expanduser())
+
+
+# A URL, or a path that is relative to the settings file.
+Location = Annotated[str, AfterValidator(_beside_settings)]
+# Such as "90s", "1h" or "7d".
+Duration = Annotated[timedelta, BeforeValidator(parse_duration), Field(gt=timedelta(0))]
+
+
+class Plugin(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
+    """Settings are the fields; `type` in monitor.yaml is the name of the entry point."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"{error}. Run: pip install 'shapley-monitor[{extra}]'") from error
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the daemon asks of a source."""
+
+    # Everything that stored batches have put in their `cursor`. Empty on the first read.
+    cursor: Mapping[str, Any] = field(default_factory=dict)
+    columns: Sequence[str] = ()  # those that the monitor needs; pass on the others too
+    numbers: Sequence[str] = ()  # those of them that hold numbers
+    batch_rows: int = 100_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows, and the cursor entries that are stored in the same transaction."""
+
+    rows: pa.Table | None
+    origin: str  # a file, table or topic, for messages
+    cursor: Mapping[str, Any] = field(default_factory=dict)  # JSON values; None removes a key
+    first_row: int = 0  # position within `origin`, which stands in for a missing id
+    # Some rows may have been read before, so equal ones are not counted as duplicates.
+    reread: bool = False
+    malformed: Sequence[str] = ()  # records that could not be split into columns
+    problem: str | None = None  # why `origin` cannot be read now; other origins carry on
+
+
+class Source(Plugin, frozen=True):
+    # Whether the HTTP API takes rows for this stream.
+    accepts_push: ClassVar[bool] = False
+
+    @abstractmethod
+    def read(self, request: Request) -> Iterator[Batch]:
+        """Yield what arrived after `request.cursor`, in order of arrival, then stop."""
+
+
+@dataclass(frozen=True)
+class ModelContext:
+    task: Task | None  # None if the model must say
+    adopt: Callable[[object], Model]  # reads any fitted model, through all installed plugins
+
+
+class ModelLoader(Plugin, frozen=True):
+    @abstractmethod
+    def load(self, context: ModelContext) -> Model: ...
+
+    def revision(self) -> str:
+        """A cheap mark, asked at each poll, that changes when the model should be loaded again."""
+        return ""
+
+    @classmethod
+    def adopt(cls, fitted: Any, context: ModelContext) -> Model | None:
+        """Read a model that is already in memory, or return None if it is not this plugin's."""
+        return None
+
+
+class ModelFile(ModelLoader, frozen=True):
+    """A model kept in one file, local or remote."""
+
+    path: Location = Field(description="The model file.")
+
+    def load(self, context: ModelContext) -> Model:
+        import fsspec
+
+        try:
+            with fsspec.open(self.path) as file:
+                data = file.read()
+        except OSError as error:
+            raise InputError(f"Cannot read the model {self.path}: {error}.") from error
+        try:
+            fitted = self.parse(data)
+        except InputError:
+            raise
+        except Exception as error:
+            kind, reason = type(self).__name__, str(error).strip().partition("\n")[0][:200]
+            raise InputError(
+                f"{self.path} is not a model that {kind} can read ({reason}). "
+                "Check the path and the model's `type`."
+            ) from error
+        return context.adopt(fitted)
+
+    def revision(self) -> str:
+        import fsspec
+
+        store, path = fsspec.url_to_fs(self.path)
+        store.invalidate_cache(path)
+        return str(store.ukey(path)) if store.exists(path) else "absent"
+
+    @abstractmethod
+    def parse(self, data: bytes) -> object:
+        """The library's own model object."""
+
+
+def comes_from(fitted: object, library: str) -> bool:
+    """Whether an object's class, or a base of it, is from a library; imports nothing."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(fitted).__mro__)
+
+
+class Check(Plugin, frozen=True):
+    # When it runs: on each closed window, on each window with its labels in, or at each poll.
+    runs_on: ClassVar[Literal["rows", "labels", "clock"]] = "labels"
+
+    @abstractmethod
+    def evaluate(self, history: History) -> list[Finding]:
+        """Everything that is wrong as of the last window. An open incident not named resolves.
+
+        Raise `NoVerdict` to leave open incidents as they are.
+        """
+
+    def group_columns(self) -> Sequence[str]:
+        """Columns by whose values the windows must be broken down for this check."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Message:
+    event: Literal["opened", "resolved", "report", "test"]
+    id: str  # the same on every attempt, so that a receiver can drop repeats
+    title: str
+    text: str
+    link: str
+    incident: Incident | None = None
+    attachment: Attachment | None = None
+
+
+class DeliveryError(Exception):
+    """A failed send. A `permanent` one is a fault of this message, so it is not tried again."""
+
+    def __init__(self, reason: str, *, permanent: bool = False) -> None:
+        super().__init__(reason)
+        self.permanent = permanent
+
+
+class Notifier(Plugin, frozen=True):
+    # For a receiver that forgets: "opened" is sent again this often while the incident lasts.
+    repeat_every: ClassVar[timedelta | None] = None
+
+    @abstractmethod
+    def send(self, message: Message) -> None:
+        """Try once, and raise if it did not arrive."""
+
+
+class Section(Plugin, frozen=True):
+    title: ClassVar[str]
+
+    @abstractmethod
+    def build(self, view: View) -> list[Block]:
+        """Text, tables and charts as plain data. Raise `NotApplicable` to say why there are none."""

@@ -1,0 +1,1 @@
+"""Pure maths: losses, attribution, statistics and change points. No I/O, no model library."""

@@ -1,0 +1,29 @@
+"""Errors that are the user's to fix. They are shown as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Says where the fault is, what was found and what to do."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name."""
+    names = list(known)
+    close = get_close_matches(name, names, n=1)
+    return f'The closest is "{close[0]}".' if close else f"Found: {listed(names)}."
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    quoted = [f'"{value}"' for value in values]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more if quoted else "none"
+
+
+class NoVerdict(Exception):
+    """A check has too little to go on, so its incidents stay as they are."""
+
+
+class NotApplicable(Exception):
+    """A report section has nothing to show. The message, which says why, takes its place."""

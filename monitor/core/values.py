@@ -1,0 +1,147 @@
+"""The same values read the same way, whichever type a source stored them in."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Column = pa.Array | pa.ChunkedArray
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"})
+_TRUTH = {"true": 1.0, "false": 0.0}
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def plain(column: Column) -> pa.Array:
+    """One contiguous array, with no dictionary encoding."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def as_text(column: Column) -> pa.Array:
+    """Text, with whole floats written as integers, because nulls turn integers into floats."""
+    column = plain(column)
+    if pa.types.is_nested(column.type):
+        return array_of(
+            [None if v is None else json.dumps(v, default=str) for v in column.tolist()]
+        )
+    if isinstance(column.type, pa.BaseExtensionType):  # Such as a UUID.
+        return array_of([None if value is None else str(value) for value in column.tolist()])
+    if pa.types.is_floating(column.type):
+        numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2.0**63)
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        if whole.all():
+            return integers
+        return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(pa.string()))
+    return column.cast(pa.string())
+
+
+def as_ids(column: Column) -> pa.Array:
+    """Ids as text, so that 7, 7.0 and "7" meet. A blank one is null."""
+    if pa.types.is_integer(column.type):
+        return as_text(column)
+    ids = pc.utf8_trim_whitespace(as_text(column))
+    if pc.any(pc.ends_with(ids, ".0")).as_py():
+        ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")
+    return pc.if_else(pc.equal(ids, ""), None, ids)
+
+
+def as_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """float64 values with NaN for missing, and flags for cells that hold something else."""
+    column = plain(column)
+    if not is_numeric(column.type):
+        column = as_text(column)
+    try:
+        numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return numbers, np.zeros(len(column), np.bool_)
+    except pa.ArrowInvalid:
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(column)).fill_null("")
+    readable = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+    numbers = readable.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+    for word, number in _TRUTH.items():
+        numbers[np.asarray(pc.equal(text, word))] = number
+    return numbers, np.isnan(numbers) & ~np.asarray(pc.is_in(text, pa.array(MISSING_WORDS)))
+
+
+def distinct(column: Column) -> tuple[list[str], np.ndarray]:
+    """The distinct values as text, and each row's position among them (-1 for null)."""
+    column = plain(column)
+    coded = (column if is_numeric(column.type) else as_text(column)).dictionary_encode()
+    values = ["" if value is None else value for value in as_text(coded.dictionary).tolist()]
+    return values, np.asarray(coded.indices.fill_null(-1))
+
+
+def spelling_key(value: object) -> str | float:
+    """What a category or label is compared by when its exact text is unknown."""
+    text = str(value).strip()
+    try:
+        return _TRUTH[text.lower()] if text.lower() in _TRUTH else float(text)
+    except ValueError:
+        return text
+
+
+def is_missing(text: str) -> bool:
+    return text.strip().lower() in MISSING_WORDS
+
+
+def array_of(values: Any) -> pa.Array:
+    """An array from Python values or a pandas column. Mixed types become text."""
+    try:
+        return plain(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError):
+        return pa.array([None if pd.isna(v) is True else str(v) for v in values], pa.string())
+
+
+def table_of(frame: pd.DataFrame) -> pa.Table:
+    return pa.table({str(name): array_of(column) for name, column in frame.items()})
+
+
+def table_of_records(records: Sequence[Mapping[str, Any]]) -> pa.Table:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pa.table({name: array_of([row.get(name) for row in records]) for name in names})
+
+
+def stack(tables: Iterable[pa.Table]) -> pa.Table:
+    """Rows of all tables. An absent column is null; one whose types differ becomes text."""
+    tables = list(tables)
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    types: dict[str, set[pa.DataType]] = {}
+    for table in tables:
+        for field in table.schema:
+            types.setdefault(field.name, set()).add(field.type)
+    mixed = {name: kinds for name, kinds in types.items() if len(kinds - {pa.null()}) > 1}
+
+    def unified(name: str, column: Column) -> Column:
+        if name not in mixed:
+            return column
+        floats = all(kind in (pa.float32(), pa.float64(), pa.null()) for kind in mixed[name])
+        return column.cast(pa.float64()) if floats else as_text(column)
+
+    return pa.concat_tables(
+        [pa.table({name: unified(name, t[name]) for name in t.column_names}) for t in tables],
+        promote_options="default",
+    )
+
+
+def name_key(name: str) -> str:
+    """Column names match whatever their letter case, and with spaces for underscores."""
+    return "_".join(name.casefold().split())
+
+
+def match_names(found: Sequence[str], wanted: Iterable[str]) -> list[str]:
+    """`found`, with each name that differs from a wanted one only in spelling replaced by it."""
+    wanted = set(wanted)
+    absent = {name_key(name): name for name in wanted - set(found)}
+    return [name if name in wanted else absent.pop(name_key(name), name) for name in found]

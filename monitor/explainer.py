@@ -1,0 +1,175 @@
+"""`LossExplainer`: the attribution engine for use from Python."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from monitor.contracts import Task
+from monitor.core.attribution import DEFAULT_DRAWS, Attributor
+from monitor.core.binding import bind
+from monitor.core.errors import InputError
+from monitor.core.inputs import Inputs, dense, encode, require_columns
+from monitor.core.jit import usable_cores
+from monitor.core.labels import Labels
+from monitor.core.losses import LossName
+from monitor.core.values import array_of, match_names, table_of
+from monitor.registry import model_context
+
+if TYPE_CHECKING:
+    import shap
+
+
+class LossExplainer:
+    """Splits each row's loss among the features of a fitted model.
+
+    Every row of `background` is used. Trees and linear models are exact; any other model is
+    sampled, with a warning, and its explanations carry `error_std`. `route` says which.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        background: Any,
+        *,
+        loss: LossName | None = None,
+        threads: int | None = None,
+        task: Task | None = None,
+        positive_label: Any = None,
+        classes: Sequence[Any] | None = None,
+        feature_groups: Mapping[str, Sequence[str]] | None = None,
+        quantile: float = 0.5,
+        power: float = 1.5,
+        memory_mib: int = 512,
+        draws: int = DEFAULT_DRAWS,
+    ) -> None:
+        if draws < 4 or memory_mib < 0 or (threads is not None and threads < 1):
+            raise InputError("draws must be at least 4, threads at least 1, memory_mib at least 0.")
+        self._threads = threads or usable_cores()
+        read = model_context(task).adopt(model)
+        frame = _as_frame(background, read.names)
+        if frame.empty:
+            raise InputError("The background has no rows. Give it a sample of normal data.")
+        categories = {
+            str(name): column.cat.categories.tolist()
+            for name, column in frame.items()
+            if isinstance(column.dtype, pd.CategoricalDtype)
+        }
+        table = table_of(frame)
+        self._sparse_is_missing = read.sparse_is_missing
+        self._features = read.features(table, table.column_names, categories, "The background")
+        rows = self._encode(background, "The background")
+        read, chosen, self._labels = bind(
+            read,
+            rows,
+            task=task,
+            loss=loss,
+            quantile=quantile,
+            power=power,
+            positive_label=positive_label,
+            classes=classes,
+            labels_seen=[],
+        )
+        self._attributor = Attributor(read, rows, chosen, feature_groups, memory_mib << 20, draws)
+        self.route, self.feature_names = self._attributor.route, self._attributor.names
+        if self.route == "sampling":
+            why = self._attributor.why_sampled
+            warnings.warn(f"Shares are sampled, not exact, because {why}.", stacklevel=2)
+
+    def explain(self, X: Any, y: Any, sample_weight: Any = None) -> "shap.Explanation":
+        """Each row's values add up to its loss less its base value, both times its weight."""
+        inputs, baseline = self._encode(X, "X"), self._attributor.baseline
+        label = self._encode_labels(y, len(inputs))
+        weight = np.ones(len(label)) if sample_weight is None else np.asarray(sample_weight, float)
+        if weight.shape != label.shape or not (np.isfinite(weight) & (weight >= 0)).all():
+            raise InputError("sample_weight needs one finite number, zero or more, for each row.")
+        if self.route == "sampling":
+            explained, error = self._attributor.sample(inputs, label)
+            error = error * weight[:, None]
+        else:
+            explained, error = self._attributor.explain(inputs, self._threads), None
+        shares = baseline.shares(explained, label)
+        shares *= weight[:, None]
+        return self._explanation(inputs, shares, baseline.base(label) * weight, error_std=error)
+
+    def explain_output(self, X: Any) -> "shap.Explanation":
+        """Ordinary interventional SHAP values of the raw output; one layer per class if several."""
+        inputs = self._encode(X, "X")
+        values = self._attributor.explain(inputs, self._threads).shap.astype(float)
+        base = np.tile(self._attributor.baseline.background.mean(axis=0), (len(inputs), 1))
+        if values.shape[2] == 1:
+            values, base = values[..., 0], base[:, 0]
+        return self._explanation(inputs, values, base)
+
+    def _encode(self, rows: Any, where: str) -> Inputs:
+        names = [feature.name for feature in self._features]
+        if sparse.issparse(rows):
+            rows = dense(rows, self._sparse_is_missing)
+        numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub"
+        if (
+            numbers
+            and rows.shape[1:] == (len(names),)
+            and not any(f.levels for f in self._features)
+        ):
+            return Inputs(self._features, rows.astype(float), {}, np.zeros(len(names)))
+        frame = _as_frame(rows, names)
+        frame = frame.set_axis(match_names([str(name) for name in frame.columns], names), axis=1)
+        require_columns(list(frame.columns), names, where)
+        for feature in self._features if numbers else ():
+            # In a numeric array the libraries take a named category as its code.
+            if feature.levels and isinstance(feature.levels[0], str):
+                frame[feature.name] = frame[feature.name].map(dict(enumerate(feature.levels)))
+        inputs = encode(self._features, table_of(frame[names]))
+        if inputs.unreadable.any():
+            name = names[int(np.argmax(inputs.unreadable))]
+            raise InputError(f'{where}: column "{name}" holds text, but the model needs numbers.')
+        return inputs
+
+    def _encode_labels(self, y: Any, rows: int) -> np.ndarray:
+        column = array_of(y if isinstance(y, pd.Series | list) else np.ravel(y))
+        if len(column) != rows:
+            raise InputError(f"X has {rows} rows, but y has {len(column)}.")
+        labels = self._labels
+        if labels.classes and None in labels.classes and len(column.drop_null().unique()) > 2:
+            labels = Labels(("", labels.classes[1]))  # A third value is no negative class.
+        label, unknown = labels.encode(column)
+        if unknown.any():
+            raise labels.refusal(column, "y")
+        if np.isnan(label).any():
+            raise InputError("y has missing labels. Explain only the rows that have one.")
+        if self._attributor.baseline.loss.undefined(label).any():
+            raise InputError("y has negative values, which Poisson and Tweedie losses cannot take.")
+        return label
+
+    def _explanation(
+        self, inputs: Inputs, values: np.ndarray, base: np.ndarray, **more: Any
+    ) -> "shap.Explanation":
+        import shap  # Takes seconds, and the daemon never needs it.
+
+        owner = self._attributor.feature_of_column
+        first = np.unique(owner, return_index=True)[1]
+        data = inputs.matrix if len(first) == len(owner) else inputs.matrix[:, first]
+        if len(first) < len(owner):
+            data[:, np.bincount(owner) > 1] = np.nan  # A group has no single value.
+        if any(feature.levels for feature in self._features):
+            shown = data.astype(object)
+            for place in np.flatnonzero(np.bincount(owner) == 1):
+                shown[:, place] = inputs.values(first[place])
+            more["display_data"] = shown
+        return shap.Explanation(values, base, data, feature_names=self.feature_names, **more)
+
+
+def _as_frame(rows: Any, names: Sequence[str] | None) -> pd.DataFrame:
+    if isinstance(rows, pa.Table):
+        rows = rows.to_pandas()
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    matrix = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+    if matrix.ndim != 2 or (names is not None and matrix.shape[1] != len(names)):
+        wanted = f"{len(names)} columns" if names else "one column per feature"
+        raise InputError(f"Expected a table with {wanted}, but got the shape {matrix.shape}.")
+    return pd.DataFrame(matrix, columns=names or [f"x{i}" for i in range(matrix.shape[1])])

@@ -1,0 +1,1 @@
+"""The built-in plugins. They import only `monitor.contracts` and `monitor.core`."""

@@ -1,0 +1,154 @@
+"""CatBoost models, read from the library's JSON export."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from monitor.contracts import ModelContext, ModelFile, comes_from, require
+from monitor.core.errors import InputError
+from monitor.core.inputs import Inputs
+from monitor.core.losses import Link
+from monitor.core.model import Model
+from monitor.core.trees.form import LEAF, Ensemble, Tree
+
+LINKS: dict[str, Link] = {
+    **dict.fromkeys(["Logloss", "CrossEntropy", "Focal"], "logit"),
+    "MultiClass": "softmax",
+    **dict.fromkeys(["Poisson", "Tweedie"], "log"),
+    **dict.fromkeys(["RMSE", "MAE", "MAPE", "Quantile", "Huber", "Lq", "Expectile"], "identity"),
+}
+# The column tested, the threshold, where missing values go, and the one category that goes right.
+Test = tuple[int, float, bool, int | None]
+
+
+class CatBoost(ModelFile, frozen=True):
+    """A model from `save_model`, in CatBoost's own format or as JSON."""
+
+    def parse(self, data: bytes) -> object:
+        model = require("catboost", "catboost").CatBoost()
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "model")).write_bytes(data)
+            return model.load_model(str(path), "cbm" if data.startswith(b"CBM") else "json")
+
+    @classmethod
+    def adopt(cls, fitted: Any, context: ModelContext) -> Model | None:
+        return _read(fitted) if comes_from(fitted, "catboost") else None
+
+
+def _read(fitted: Any) -> Model:
+    objective = fitted.get_all_params()["loss_function"].partition(":")[0]
+    if objective not in LINKS:
+        raise InputError(f'The CatBoost objective "{objective}" is not supported.')
+    names, categorical = fitted.feature_names_, fitted.get_cat_feature_indices()
+    text = fitted.get_text_feature_indices()
+
+    def margin(inputs: Inputs) -> np.ndarray:
+        frame = inputs.frame().set_axis(names, axis=1)
+        for index in (*categorical, *text):
+            frame[names[index]] = _as_strings(inputs, index)
+        return fitted.predict(frame, prediction_type="RawFormulaVal").reshape(len(inputs), -1)
+
+    known = Model(
+        link=LINKS[objective],
+        output=margin,
+        names=None if names == [str(index) for index in range(len(names))] else names,
+        width=len(names),
+        levels={i: () if i in (*categorical, *text) else None for i in range(len(names))},
+        classes=tuple(np.asarray(fitted.classes_).tolist()) or None,
+        importance=np.asarray(fitted.get_feature_importance(type="PredictionValuesChange")),
+        why_no_form="it encodes categories or text by target statistics",
+        description=f"CatBoost, {objective}, {fitted.tree_count_} rounds",
+    )
+    dump = None if text else _export(fitted)
+    if dump is None or dump["features_info"].get("ctrs"):
+        return known
+    numbers = dump["features_info"].get("float_features", [])
+    one_hot = dump["features_info"].get("categorical_features", [])
+
+    def test(split: dict[str, Any]) -> Test:
+        if split["split_type"] == "FloatFeature":
+            feature = numbers[split["float_feature_index"]]
+            missing_left = feature["nan_value_treatment"] != "AsTrue"
+            return feature["flat_feature_index"], split["border"], missing_left, None
+        feature = one_hot[split["cat_feature_index"]]
+        return feature["flat_feature_index"], 0.0, True, feature["values"].index(split["value"])
+
+    hashes: dict[str, int] = {}
+
+    def transform(inputs: Inputs) -> np.ndarray:
+        matrix = inputs.matrix.copy(order="K")
+        for feature in one_hot:
+            index, tested = feature["flat_feature_index"], feature.get("values", [])
+            positions, values = pd.factorize(_as_strings(inputs, index))
+            own = [hashes.get(value) for value in values]
+            if None in own:
+                fresh = _hashes(list(values))
+                own = [fresh[value] for value in values]
+                if len(hashes) < 100_000:
+                    hashes.update(fresh)
+            codes = [tested.index(h) if h in tested else np.nan for h in own]
+            matrix[:, index] = np.array(codes)[positions]
+        return matrix
+
+    scale, bias = dump["scale_and_bias"]
+    trees = dump.get("trees") or [_unfold(tree) for tree in dump["oblivious_trees"]]
+    form = [
+        Ensemble([_tree(tree, test, scale, output) for tree in trees], offset, np.float32)
+        for output, offset in enumerate(bias)
+    ]
+    return replace(known, form=form, transform=transform)
+
+
+def _as_strings(inputs: Inputs, index: int) -> np.ndarray:
+    """CatBoost takes no missing category; "nan" is what `astype(str)` leaves in training data."""
+    return inputs.values(index).astype(str).astype(object)
+
+
+def _export(fitted: Any, pool: Any = None) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        fitted.save_model(str(path := Path(folder, "model.json")), format="json", pool=pool)
+        return json.loads(path.read_bytes())
+
+
+def _hashes(values: list[str]) -> dict[str, int]:
+    """CatBoost knows a category by a hash that it shows only when exporting a model with data."""
+    catboost = require("catboost", "catboost")
+    stump = catboost.CatBoostRegressor(iterations=1, verbose=False, allow_writing_files=False)
+    stump.fit([["a"], ["b"]], [0, 1], cat_features=[0])
+    pool = catboost.Pool([[value] for value in values], cat_features=[0])
+    pairs = _export(stump, pool)["features_info"]["cat_features_hash"]
+    return {pair["value"]: int(np.uint32(pair["hash"]).view(np.int32)) for pair in pairs}
+
+
+def _unfold(tree: dict[str, Any]) -> dict[str, Any]:
+    """An oblivious tree as nested nodes. Split k sets bit k of the leaf's number."""
+    splits = tree.get("splits") or []
+    level: list[dict[str, Any]] = [
+        {"value": value} for value in np.reshape(tree["leaf_values"], (1 << len(splits), -1))
+    ]
+    for split in splits:
+        pairs = zip(level[::2], level[1::2], strict=True)
+        level = [{"split": split, "left": left, "right": right} for left, right in pairs]
+    return level[0]
+
+
+def _tree(root: dict[str, Any], test: Callable[[Any], Test], scale: float, output: int) -> Tree:
+    nodes, rows, left_codes = [root], [], {}
+    for number, node in enumerate(nodes):
+        if "split" not in node:
+            rows.append((LEAF, LEAF, 0, 0.0, False, scale * np.ravel(node["value"])[output]))
+            continue
+        column, threshold, missing_left, code = test(node["split"])
+        sides = [node["left"], node["right"]]
+        if code is not None:  # Mirrored: our form lists the categories that go left.
+            left_codes[number], sides, missing_left = np.array([code]), sides[::-1], False
+        rows.append((len(nodes), len(nodes) + 1, column, threshold, missing_left, 0.0))
+        nodes += sides
+    left, right, columns, thresholds, missing, value = map(np.array, zip(*rows, strict=True))
+    return Tree(left, right, columns, thresholds, missing, value, left_codes)

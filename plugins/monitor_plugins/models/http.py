@@ -1,0 +1,48 @@
+"""A model behind a scoring endpoint."""
+
+import json
+from typing import Any, Literal
+
+import httpx
+from pydantic import Field, SecretStr
+
+from monitor.contracts import Duration, ModelContext, ModelLoader
+from monitor.core.black_box import black_box
+from monitor.core.inputs import Inputs
+from monitor.core.model import Model
+
+
+class HttpModel(ModelLoader, frozen=True):
+    """POSTs rows as JSON. The answer is a list, or an object with a list under `predictions`."""
+
+    url: SecretStr
+    body: Literal["instances", "dataframe_split"] = Field(
+        "instances", description="A list of records, or MLflow's columns and data."
+    )
+    headers: dict[str, SecretStr] = {}
+    batch_rows: int = Field(5000, ge=1, description="Most rows in one request.")
+    timeout: Duration = Field("30s", validate_default=True)  # type: ignore[assignment]
+
+    def load(self, context: ModelContext) -> Model:
+        return black_box(self._predict, context.task, description="HTTP endpoint")
+
+    def _predict(self, inputs: Inputs) -> list[Any]:
+        headers = {name: value.get_secret_value() for name, value in self.headers.items()}
+        predictions = []
+        with httpx.Client(headers=headers, timeout=self.timeout.total_seconds()) as client:
+            for start in range(0, len(inputs), self.batch_rows):
+                frame = inputs[start : start + self.batch_rows].frame()
+                layout = {"orient": "split", "index": False}
+                layout = {"orient": "records"} if self.body == "instances" else layout
+                rows = json.loads(frame.to_json(double_precision=15, **layout))
+                try:
+                    response = client.post(self.url.get_secret_value(), json={self.body: rows})
+                except httpx.TransportError as error:
+                    raise ConnectionError(f"The model endpoint did not answer: {error}") from None
+                if response.is_error:
+                    # Only a complaint about the rows is worth trying again with fewer of them.
+                    kind = ValueError if response.status_code in (400, 422) else ConnectionError
+                    raise kind(f"The model endpoint answered {response.status_code}.")
+                answer = response.json()
+                predictions += answer["predictions"] if isinstance(answer, dict) else answer
+        return predictions

@@ -1,0 +1,165 @@
+"""XGBoost boosters and their scikit-learn wrappers, read from the library's JSON form."""
+
+import json
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from monitor.contracts import ModelContext, ModelFile, comes_from, require
+from monitor.core.errors import InputError
+from monitor.core.inputs import Inputs
+from monitor.core.losses import Link
+from monitor.core.model import Linear, Model
+from monitor.core.trees.form import Ensemble, Tree
+
+LINKS: dict[str, Link] = {
+    "binary:logistic": "logit",
+    "binary:logitraw": "logit",
+    "reg:logistic": "logit",
+    "multi:softprob": "softmax",
+    "multi:softmax": "softmax",
+    "count:poisson": "log",
+    "reg:gamma": "log",
+    "reg:tweedie": "log",
+}
+LARGEST = float(np.finfo(np.float32).max)
+
+
+class XGBoost(ModelFile, frozen=True):
+    """A model from `save_model`, as JSON or UBJSON."""
+
+    # The wrapper's `missing` is not saved in the file.
+    missing: float | None = None
+
+    def parse(self, data: bytes) -> object:
+        if not data.lstrip().startswith(b"{"):  # XGBoost can crash on other bytes.
+            raise ValueError("expected JSON or UBJSON from save_model")
+        booster = require("xgboost", "xgboost").Booster(model_file=bytearray(data))
+        booster.missing = self.missing
+        return booster
+
+    @classmethod
+    def adopt(cls, fitted: Any, context: ModelContext) -> Model | None:
+        if not comes_from(fitted, "xgboost"):
+            return None
+        booster = fitted.get_booster() if hasattr(fitted, "get_booster") else fitted
+        classes = getattr(fitted, "classes_", None)
+        model = _read(booster, getattr(fitted, "missing", None))
+        return model if classes is None else replace(model, classes=tuple(classes.tolist()))
+
+
+def _read(booster: Any, missing: float | None) -> Model:
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    core, objective = learner["gradient_booster"], learner["objective"]["name"]
+    if objective not in LINKS and not objective.startswith("reg:"):
+        raise InputError(f'The XGBoost objective "{objective}" gives no probability or mean.')
+    if int(learner["learner_model_param"].get("num_target", 1)) > 1:
+        raise InputError("This XGBoost model has several targets. Monitor one model per target.")
+    body, width = core.get("gbtree", core)["model"], booster.num_features()
+    linear = core["name"] == "gblinear"
+    # Early stopping leaves the later trees in the file, and the wrappers do not use them.
+    best = booster.attr("best_iteration")
+    rounds = 0 if linear else booster.num_boosted_rounds() if best is None else int(best) + 1
+
+    def transform(inputs: Inputs) -> np.ndarray:
+        matrix = inputs.known()
+        if missing is not None and not np.isnan(missing):
+            matrix = np.where(matrix.astype(np.float32) == np.float32(missing), np.nan, matrix)
+        return np.nan_to_num(matrix, nan=0.0) if linear else matrix
+
+    def margin(matrix: np.ndarray) -> np.ndarray:
+        rows = require("xgboost", "xgboost").DMatrix(np.clip(matrix, -LARGEST, LARGEST))
+        options = {"output_margin": True, "validate_features": False}
+        answer = booster.predict(rows, iteration_range=(0, rounds), **options)
+        return np.asarray(answer, float).reshape(len(matrix), -1)
+
+    # How the intercept is stored differs between versions and objectives, so it is measured.
+    probe = np.full((1, width), np.nan)
+    at_probe = margin(probe)[0]
+    form: list[Ensemble] | Linear = []
+    if linear:
+        form = Linear(np.reshape(body["weights"], (width + 1, -1))[:-1], at_probe)
+    else:
+        count = body["iteration_indptr"][rounds]
+        weights = core.get("weight_drop") or [1.0] * count
+        for output, expected in enumerate(at_probe):
+            trees = [
+                _tree(tree, weight, output)
+                for tree, weight, owner in zip(body["trees"][:count], weights, body["tree_info"])  # noqa: B905
+                if owner == output or int(tree["tree_param"]["size_leaf_vector"]) > 1
+            ]
+            ensemble = Ensemble(trees, 0.0, np.float32)
+            ensemble.offset += expected - ensemble.predict(probe)[0]
+            form = [*form, ensemble]  # type: ignore[misc]
+
+    kinds = booster.feature_types or ["float"] * width
+    levels: dict[int, tuple[Any, ...] | None] = {i: None for i in range(width) if kinds[i] != "c"}
+    mend = {}
+    for index, stored in enumerate(body.get("cats", {}).get("enc", [])):
+        if stored["values"] and "offsets" not in stored:
+            levels[index] = tuple(stored["values"])
+        elif stored["values"]:
+            # XGBoost 3.2 counts offsets in characters, and cuts the bytes at the last offset.
+            text = bytes(byte % 256 for byte in stored["values"]).decode(errors="ignore")
+            spans = list(pairwise(stored["offsets"]))
+            if len(text) == spans[-1][1]:
+                levels[index] = tuple(text[start:stop] for start, stop in spans)
+            else:
+                mend[index] = partial(_mend, text, spans)
+    gain = booster.get_score(importance_type="weight" if linear else "total_gain")
+    names = booster.feature_names or [f"f{index}" for index in range(width)]
+    return Model(
+        link=LINKS.get(objective, "identity"),
+        output=lambda inputs: margin(transform(inputs)),
+        names=booster.feature_names,
+        width=width,
+        levels=levels,
+        mend_levels=mend,
+        form=form,
+        transform=transform,
+        sparse_is_missing=True,
+        importance=np.array([np.abs(gain.get(name, 0.0)).sum() for name in names]),
+        description=f"XGBoost {core['name']}, {objective}, {rounds} rounds",
+    )
+
+
+def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    condition = np.array(tree["split_conditions"], np.float32)
+    missing_left = np.array(tree["default_left"], bool)
+    width = int(tree["tree_param"]["size_leaf_vector"])
+    value = condition if width <= 1 else np.reshape(tree["base_weights"], (-1, width))[:, output]
+    # XGBoost lists the categories that go right, so those nodes are mirrored.
+    mirrored = np.zeros(len(left), bool)
+    mirrored[tree["categories_nodes"]] = True
+    mirrored &= left >= 0
+    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    codes = [np.array(tree["categories"][start : start + size]) for start, size in spans]
+    return Tree(
+        left=np.where(mirrored, right, left),
+        right=np.where(mirrored, left, right),
+        column=np.array(tree["split_indices"]),
+        threshold=np.nextafter(condition, np.float32(-np.inf)),  # its test is `<`
+        missing_left=missing_left ^ mirrored,
+        value=value.astype(float) * weight,
+        left_codes=dict(zip(tree["categories_nodes"], codes, strict=True)),
+    )
+
+
+def _mend(text: str, spans: list[tuple[int, int]], name: str, seen: list[str]) -> tuple[str, ...]:
+    """Recover cut-off category names from the data, by their order, length and first letters."""
+    whole = [text[start:stop] for start, stop in spans if stop <= len(text)]
+    lost = sorted(set(seen) - set(whole) - {""})
+    cut = spans[len(whole) :]
+    if len(lost) != len(cut) or not all(
+        len(value) == stop - start and value.startswith(text[start:stop])
+        for value, (start, stop) in zip(lost, cut, strict=True)
+    ):
+        raise InputError(
+            f'XGBoost saved the non-ASCII categories of "{name}" cut short, and the data does not '
+            "settle them. List them, in training order, under `categories`."
+        )
+    return (*whole, *lost)
