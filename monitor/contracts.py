@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationInfo
 
 from monitor.core.durations import parse_duration
 from monitor.core.errors import InputError
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from monitor.core.view import View
 
 Task = Literal["binary", "multiclass", "regression"]
+# When a check runs: on each closed window, on each window with its labels in, or at each poll.
+RunsOn = Literal["rows", "labels", "clock"]
 
 
 def _beside_settings(location: str, info: ValidationInfo) -> str:
@@ -36,6 +38,24 @@ def _beside_settings(location: str, info: ValidationInfo) -> str:
     return location if "://" in location else str(folder / Path(location).expanduser())
 
 
+def database_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
+    """Validates a SQLAlchemy URL, and puts a relative SQLite file beside the settings."""
+    scheme, separator, path = url.get_secret_value().partition(":///")
+    if "://" not in url.get_secret_value():
+        raise ValueError("write a URL, such as sqlite:///file.db or postgresql://user@host/name")
+    if scheme.startswith("sqlite") and path:
+        return SecretStr(scheme + separator + _beside_settings(path, info))
+    return url
+
+
+def _http_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("http://", "https://")):
+        raise ValueError("write a URL that starts with http:// or https://")
+    return url
+
+
+# Treated as a secret, since many services put the key in the address.
+HttpUrl = Annotated[SecretStr, AfterValidator(_http_url)]
 # A URL, or a path that is relative to the settings file.
 Location = Annotated[str, AfterValidator(_beside_settings)]
 # Such as "90s", "1h" or "7d".
@@ -63,6 +83,7 @@ class Request:
     columns: Sequence[str] = ()  # those that the monitor needs; pass on the others too
     numbers: Sequence[str] = ()  # those of them that hold numbers
     batch_rows: int = 100_000
+    repeated: bool = True  # False for a reference, which is read whole and with no cursor
 
 
 @dataclass(frozen=True)
@@ -151,8 +172,7 @@ def comes_from(fitted: object, library: str) -> bool:
 
 
 class Check(Plugin, frozen=True):
-    # When it runs: on each closed window, on each window with its labels in, or at each poll.
-    runs_on: ClassVar[Literal["rows", "labels", "clock"]] = "labels"
+    runs_on: ClassVar[RunsOn] = "labels"
 
     @abstractmethod
     def evaluate(self, history: History) -> list[Finding]:
@@ -180,6 +200,7 @@ class Message:
     text: str
     link: str
     incident: Incident | None = None
+    feature: str = ""  # the first culprit as first announced; it never changes, so it suits a label
     attachment: Attachment | None = None
 
 

@@ -24,8 +24,7 @@ def bind(
 ) -> tuple[Model, Loss, Labels]:
     """The model, turned to speak of the positive class, with its loss and its label coding."""
     outputs = model.output(background[:1]).shape[1]
-    classifies = model.link not in ("identity", "log")
-    own_task = "multiclass" if outputs > 1 else "binary" if classifies else "regression"
+    own_task, classifies = model.task, model.task != "regression"
     if outputs > 1 and not classifies:
         raise InputError("This model has several targets. Monitor one model per target.")
     if task not in (None, own_task):

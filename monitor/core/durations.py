@@ -3,6 +3,8 @@
 import re
 from datetime import timedelta
 
+from monitor.core.errors import InputError
+
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -13,9 +15,9 @@ def parse_duration(text: object) -> timedelta:
     """
     if isinstance(text, timedelta):
         return text
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([wdhsWDHS]|m|min)", str(text).strip())
+    match = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([wdhsWDHS]|m|min)", str(text).strip())
     if not match:
-        raise ValueError("write a number and a unit (s, m, h, d or w), such as 15m or 1d")
+        raise InputError(f'"{text}" is no length of time; write one such as 90s, 15m, 1h, 1d or 2w')
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2][0].lower()])
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from monitor.core.secrets import redact
+
 
 class InputError(ValueError):
     """Says where the fault is, what was found and what to do."""
@@ -27,3 +29,12 @@ class NoVerdict(Exception):
 
 class NotApplicable(Exception):
     """A report section has nothing to show. The message, which says why, takes its place."""
+
+
+def describe(error: BaseException) -> str:
+    """One message that is safe to show and to store."""
+    if isinstance(error, InputError):
+        return redact(str(error))
+    # A database error's own text would repeat the statement, and rows with it.
+    cause = getattr(error, "orig", None) or error
+    return redact(f"{type(cause).__name__}: {' '.join(str(cause).split())}")[:1000]

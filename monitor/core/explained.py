@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from monitor.core.inputs import take_rows
 from monitor.core.losses import Loss
 
 UNEXPLAINED = "(unexplained)"
@@ -18,7 +19,7 @@ class Explained:
     coupled: np.ndarray  # (rows, features), float32; see `core.losses`
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Explained":
-        return Explained(self.output[rows], self.shap[rows], self.coupled[rows])
+        return Explained(*(take_rows(a, rows) for a in (self.output, self.shap, self.coupled)))
 
 
 @dataclass(frozen=True)

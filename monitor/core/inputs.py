@@ -46,7 +46,7 @@ class Inputs:
         return len(self.matrix)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Inputs":
-        return replace(self, matrix=self.matrix[rows])
+        return replace(self, matrix=take_rows(self.matrix, rows))
 
     def known(self) -> np.ndarray:
         """The matrix with unseen categories as missing."""
@@ -67,6 +67,13 @@ class Inputs:
         columns = {feature.name: self.values(i) for i, feature in enumerate(self.features)}
         # Object columns keep whole-number categories whole beside a missing value.
         return pd.DataFrame({name: pd.Series(v, dtype=v.dtype) for name, v in columns.items()})
+
+
+def take_rows(array: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    """`array[rows]`, keeping each column together in memory, as everything here reads them."""
+    if isinstance(rows, slice) or not array.flags.f_contiguous:
+        return array[rows]
+    return array.T.take(np.flatnonzero(rows) if rows.dtype == np.bool_ else rows, axis=-1).T
 
 
 def encode(features: Sequence[Feature], table: pa.Table) -> Inputs:

@@ -18,9 +18,9 @@ def usable_cores() -> int:
 def kernel(function: Function) -> Function:
     """Compile a loop that releases the GIL, so that threads and the web server run beside it."""
     try:
-        return cast(Function, numba.njit(function, nogil=True, cache=True))
+        return cast(Function, numba.njit(function, nogil=True, error_model="numpy", cache=True))
     except RuntimeError:  # Nowhere to write the cache, as in a read-only container.
-        return cast(Function, numba.njit(function, nogil=True))
+        return cast(Function, numba.njit(function, nogil=True, error_model="numpy"))
 
 
 def inlined(function: Function) -> Function:

@@ -52,6 +52,12 @@ class Model:
     importance: np.ndarray | None = None  # the library's own, by input column
     description: str = "a model"
 
+    @property
+    def task(self) -> str:
+        if self.link in ("identity", "log"):
+            return "regression"
+        return "multiclass" if self.link == "softmax" or len(self.classes or ()) > 2 else "binary"
+
     def features(
         self,
         sample: pa.Table,

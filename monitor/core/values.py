@@ -99,8 +99,15 @@ def array_of(values: Any) -> pa.Array:
     """An array from Python values or a pandas column. Mixed types become text."""
     try:
         return plain(pa.array(values, from_pandas=True))
-    except (pa.ArrowException, OverflowError, TypeError):
-        return pa.array([None if pd.isna(v) is True else str(v) for v in values], pa.string())
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return pa.array([_cell_text(value) for value in values], pa.string())
+
+
+def _cell_text(value: Any) -> str | None:
+    if pd.isna(value) is True:
+        return None
+    text = json.dumps(value, default=str) if isinstance(value, dict | list) else str(value)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def table_of(frame: pd.DataFrame) -> pa.Table:
@@ -110,6 +117,25 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
 def table_of_records(records: Sequence[Mapping[str, Any]]) -> pa.Table:
     names = dict.fromkeys(name for record in records for name in record)
     return pa.table({name: array_of([row.get(name) for row in records]) for name in names})
+
+
+def parse_records(
+    texts: Iterable[bytes], keep_places: bool = False
+) -> tuple[pa.Table | None, list[str]]:
+    """One JSON object per text, and the texts that are not. Those may keep an empty row."""
+    records, malformed = [], []
+    for text in texts:
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict) and record:
+            records.append(record)
+        elif keep_places:
+            records.append({})
+        elif text.strip():
+            malformed.append(text.decode(errors="backslashreplace"))
+    return table_of_records(records) if records else None, malformed
 
 
 def stack(tables: Iterable[pa.Table]) -> pa.Table:

@@ -1,12 +1,13 @@
 """A model behind a scoring endpoint."""
 
 import json
+from datetime import timedelta
 from typing import Any, Literal
 
 import httpx
 from pydantic import Field, SecretStr
 
-from monitor.contracts import Duration, ModelContext, ModelLoader
+from monitor.contracts import Duration, HttpUrl, ModelContext, ModelLoader
 from monitor.core.black_box import black_box
 from monitor.core.inputs import Inputs
 from monitor.core.model import Model
@@ -15,13 +16,13 @@ from monitor.core.model import Model
 class HttpModel(ModelLoader, frozen=True):
     """POSTs rows as JSON. The answer is a list, or an object with a list under `predictions`."""
 
-    url: SecretStr
+    url: HttpUrl
     body: Literal["instances", "dataframe_split"] = Field(
         "instances", description="A list of records, or MLflow's columns and data."
     )
     headers: dict[str, SecretStr] = {}
     batch_rows: int = Field(5000, ge=1, description="Most rows in one request.")
-    timeout: Duration = Field("30s", validate_default=True)  # type: ignore[assignment]
+    timeout: Duration = timedelta(seconds=30)
 
     def load(self, context: ModelContext) -> Model:
         return black_box(self._predict, context.task, description="HTTP endpoint")

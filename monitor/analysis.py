@@ -1,0 +1,162 @@
+"""`analyze`: the daemon's own steps on data frames, in a database that lasts as long as the result."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from monitor import records
+from monitor.config import validate
+from monitor.contracts import Batch, ModelContext, ModelLoader, Request, Source, Task
+from monitor.core.blocks import Block, Chart
+from monitor.core.durations import parse_duration
+from monitor.core.errors import InputError
+from monitor.core.model import Model
+from monitor.core.values import table_of
+from monitor.executors import Threads
+from monitor.job import Job
+from monitor.polling import poll
+from monitor.registry import model_context
+from monitor.reports.building import Report, build_report, load_sections
+from monitor.reports.drawing import templates
+from monitor.reports.formats import save
+from monitor.settings import MonitorSettings
+from monitor.store import incidents
+from monitor.store.database import Database
+from monitor.viewing import Viewer
+
+
+class Frame(Source, frozen=True, arbitrary_types_allowed=True):
+    table: pa.Table
+    name: str
+
+    def read(self, request: Request) -> Iterator[Batch]:
+        for start in range(0, len(self.table), request.batch_rows):
+            yield Batch(self.table.slice(start, request.batch_rows), self.name, first_row=start)
+
+
+class Loaded(ModelLoader, frozen=True):
+    model: Any
+
+    def load(self, context: ModelContext) -> Model:
+        return context.adopt(self.model)
+
+
+class Shown:
+    """Report sections, which a notebook displays."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for part in self.report.parts for block in part.blocks]
+
+    def _repr_html_(self) -> str:
+        return templates().get_template("parts.html").render(report=self.report)
+
+
+class Analysis:
+    """`history` and `incidents` are as `monitor history --json` and `monitor incidents --json`."""
+
+    def __init__(self, job: Job, db: Database) -> None:
+        self._viewer = Viewer(job, db)
+        with db.read() as connection:
+            self.history = records.history_entries(connection, job.settings)
+            self.incidents = [incident.to_json() for incident in incidents.find(connection)]
+
+    @property
+    def contributions(self) -> pd.DataFrame:
+        """Each feature's mean share of the loss, by window."""
+        starts = pd.to_datetime([entry["start"] for entry in self.history], utc=True)
+        index = starts.tz_convert(self._viewer.job.settings.timezone)
+        return pd.DataFrame([entry["contributions"] for entry in self.history], index)
+
+    @cached_property
+    def charts(self) -> dict[str, Chart]:
+        """The default report's charts by title; each has a Vega-Lite `spec`."""
+        return {block.title: block for block in self.show().blocks if isinstance(block, Chart)}
+
+    def show(self, *sections: str | dict[str, Any], period: str | timedelta = "7d") -> Shown:
+        """Sections by name or with their options; the default ones if none is given."""
+        return Shown(
+            build_report(self._viewer, load_sections(sections, Path.cwd()), parse_duration(period))
+        )
+
+    def save(
+        self, path: str | Path, sections: Sequence[Any] = (), period: str | timedelta = "7d"
+    ) -> None:
+        """Write the report, as HTML, Markdown or Word according to the file's name."""
+        save(self.show(*sections, period=period).report, Path(path))
+
+    def _repr_html_(self) -> str:
+        return self.show()._repr_html_()
+
+
+def analyze(
+    model: Any,
+    reference: pd.DataFrame | None,
+    live: pd.DataFrame,
+    time: str = "timestamp",
+    label: str = "label",
+    window: str | timedelta = "1d",
+    *,
+    task: Task | None = None,
+    prediction: str | list[str] | None = None,
+    threads: int | None = None,
+    **settings: Any,
+) -> Analysis:
+    """Monitor `live` as the daemon would, with nothing to set up.
+
+    `settings` are a monitor's, as in monitor.yaml. `model` or `reference` may be None.
+    """
+    if (
+        not isinstance(live, pd.DataFrame)
+        or not isinstance(reference, pd.DataFrame | None)
+        or live.empty
+    ):
+        raise InputError("live must be a DataFrame with rows, and reference a DataFrame or None.")
+    read = None if model is None else model_context(task).adopt(model)
+    if task is None and read is None:
+        raise InputError('With no model, state the task: "binary", "multiclass" or "regression".')
+    columns = {"id": None, "time": time, "label": label, "prediction": prediction} | settings.pop(
+        "columns", {}
+    )
+    frames = {"predictions": ("live", live), "reference": ("reference", reference)}
+    ready: dict[str, Any] = {
+        stream: Frame(table=table_of(frame), name=name)
+        for stream, (name, frame) in frames.items()
+        if frame is not None
+    }
+    ready |= {"model": Loaded(model=read)} if read else {}
+    values = {
+        "name": "model",
+        "task": task or (read and read.task),
+        "window": window,
+        "columns": columns,
+    }
+    own = validate(
+        MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze"
+    )
+    job, folder = (
+        Job.from_settings(own, Path.cwd(), **ready),
+        tempfile.mkdtemp(prefix="shapley-monitor-"),
+    )
+    db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)
+    weakref.finalize(job, _discard, db, folder)
+    db.upgrade()
+    for error in poll(job, db, Threads(threads), routes={}).errors.values():
+        raise InputError(error)
+    return Analysis(job, db)
+
+
+def _discard(db: Database, folder: str) -> None:
+    db.close()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,47 @@
+"""The `monitor` command. Each command imports what it needs, so that the light ones start fast."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli import reading, running, setting_up
+from monitor.cli.console import fail, options
+from monitor.core.errors import InputError, describe
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (setting_up, running, reading):
+    app.add_typer(group.app)
+
+
+@app.callback()
+def common(
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", help="The settings file.")
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Log details and tracebacks.")
+    ] = False,
+) -> None:
+    """Names the feature behind a rise in a model's loss, and stays quiet otherwise."""
+    options.config, options.verbose = config, verbose
+
+
+def main() -> None:
+    # Our own threads do the parallel work; BLAS's would only spin against them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except Exception as error:
+        if options.verbose and not isinstance(error, InputError):
+            raise
+        hint = "" if isinstance(error, InputError) else " Run `monitor --verbose ...` for details."
+        fail(describe(error) + hint)
+        sys.exit(1)

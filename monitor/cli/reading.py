@@ -1,0 +1,215 @@
+"""Commands that show what is stored, and those that answer an incident."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from monitor.cli.console import AsJson, Config, Name, print_json, print_table, read_settings, store
+from monitor.core.blocks import show
+from monitor.core.durations import parse_duration
+
+if TYPE_CHECKING:
+    from monitor.settings import Settings
+
+app = typer.Typer()
+Number = Annotated[int, typer.Argument(metavar="ID", help="From `monitor incidents`.")]
+
+
+class Format(StrEnum):
+    html = "html"
+    md = "md"
+    docx = "docx"
+
+
+@app.command()
+def incidents(as_json: AsJson = False, config: Config = None) -> None:
+    """Every incident, open and resolved."""
+    print_incidents(read_settings(config), as_json)
+
+
+def print_incidents(settings: "Settings", as_json: bool = False) -> None:
+    from monitor.store.incidents import find
+
+    with store(settings) as db, db.read() as connection:
+        found = find(connection)
+    if as_json:
+        return print_json([incident.to_json() for incident in found])
+    rows = ([str(i.id), i.monitor, i.severity, i.state, i.summary] for i in found)
+    return print_table(["id", "monitor", "severity", "state", "summary"], rows, "No incidents.")
+
+
+@app.command()
+def history(name: Name, as_json: AsJson = False, config: Config = None) -> None:
+    """One entry per window."""
+    from monitor.records import history_entries
+
+    settings = read_settings(config)
+    with store(settings) as db, db.read() as connection:
+        entries = history_entries(connection, settings.monitor(name))
+    if as_json:
+        return print_json(entries)
+    metric = "rmse" if settings.monitor(name).task == "regression" else "auc"
+
+    def row(entry: dict[str, Any]) -> list[Any]:
+        shares = entry["contributions"]
+        worst = max(shares, key=shares.get, default=None)
+        counts = [entry[key] for key in ("rows", "labelled", "loss")]
+        notes = " ".join([entry["version"] or "", *entry["notes"]]).strip()
+        largest = worst and f"{worst} {shares[worst]:+.3g}"
+        return [
+            entry["start"][:16].replace("T", " "),
+            *counts,
+            entry["metrics"].get(metric),
+            largest,
+            notes,
+        ]
+
+    columns = ["start", "rows", "labelled", "loss", metric, "largest share", "notes"]
+    return print_table(columns, map(row, entries), "No windows yet. Run `monitor run --once`.")
+
+
+@app.command()
+def explain(
+    name: Name,
+    row_id: Annotated[str, typer.Argument(metavar="ID", help="The row's id.")],
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """One row: how its prediction and its loss came about, and its reason codes."""
+    from monitor.core.row_story import tell
+    from monitor.job import Job
+    from monitor.viewing import Viewer
+
+    settings = read_settings(config)
+    with store(settings) as db:
+        story = tell(
+            *Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id)
+        )
+    if as_json:
+        return print_json(story)
+    pushes, shares = story["output_contributions"], story["contributions"]
+    ranked = sorted(pushes, key=lambda feature: -abs(pushes[feature]))
+    largest = abs(pushes[ranked[0]]) if ranked else 0
+
+    def bar(push: float) -> str:
+        return ("+" if push > 0 else "-") * round(12 * abs(push) / (largest or 1))
+
+    rows = [
+        [f, show(story["features"].get(f)), pushes[f], bar(pushes[f]), shares.get(f)]
+        for f in ranked[:15]
+    ]
+    if rest := ranked[15:]:
+        share = sum(shares[f] for f in rest) if shares else None
+        rows.append([f"({len(rest)} others)", "", sum(pushes[f] for f in rest), "", share])
+    rows = [["(average row)", "", story["base_output"], "", story["base_loss"]], *rows]
+    rows.append(["(this row)", "", story["output"], "", story["loss"]])
+    print_table(
+        ["time", "prediction", "label"], [[story[key] for key in ("time", "prediction", "label")]]
+    )
+    print()
+    print_table(["feature", "value", story["unit"], "", "loss"], rows)
+    print()
+    codes = [
+        [n, c["feature"], "raises" if c["effect"] > 0 else "lowers"]
+        for n, c in enumerate(story["reason_codes"], 1)
+    ]
+    return print_table(
+        ["reason", "feature", "prediction"], codes, "This row was not among those explained."
+    )
+
+
+@app.command()
+def rejected(
+    name: Name,
+    limit: Annotated[int, typer.Option(min=1, help="How many, the newest first.")] = 50,
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Rows that could not be used, with the reason."""
+    from monitor.store import inbox, monitors
+
+    settings = read_settings(config)
+    with store(settings) as db, db.read() as connection:
+        status = monitors.find(connection, settings.monitor(name).name)
+        found = inbox.rejected(connection, status.id, limit) if status else []
+    if as_json:
+        return print_json(found)
+    rows = ([one["reason"], one["origin"], one["row"][:300]] for one in found)
+    return print_table(["reason", "origin", "row"], rows, "No rows were set aside.")
+
+
+@app.command()
+def metrics(config: Config = None) -> None:
+    """Print what /metrics serves."""
+    from monitor.web.metrics import scrape
+
+    settings = read_settings(config)
+    with store(settings) as db:
+        sys.stdout.buffer.write(scrape(settings, db))
+
+
+@app.command()
+def report(
+    name: Name,
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    kind: Annotated[
+        Format | None, typer.Option("--format", help="Default: from the file's name.")
+    ] = None,
+    sections: Annotated[
+        str | None, typer.Option(help="Names with commas between, or `all`.")
+    ] = None,
+    period: Annotated[str, typer.Option(help="How far back from the newest window.")] = "7d",
+    template: Annotated[Path | None, typer.Option(help="Your own Jinja template.")] = None,
+    config: Config = None,
+) -> None:
+    """Write a report now."""
+    from monitor.job import Job
+    from monitor.reports.building import build_report, load_sections
+    from monitor.reports.formats import save
+    from monitor.viewing import Viewer
+
+    settings = read_settings(config)
+    chosen = load_sections(
+        sections and [own.strip() for own in sections.split(",")], settings.folder
+    )
+    with store(settings) as db:
+        viewer = Viewer(Job.from_settings(settings.monitor(name), settings.folder), db)
+        save(build_report(viewer, chosen, parse_duration(period)), out, kind, template)
+    print(f"Wrote {out}.")
+
+
+@app.command()
+def acknowledge(number: Number, config: Config = None) -> None:
+    """Mark an incident as being looked at."""
+    from monitor import records
+
+    with store(read_settings(config)) as db, db.write() as connection:
+        records.acknowledge(connection, number)
+    print(f"Acknowledged incident {number}.")
+
+
+@app.command()
+def silence(
+    number: Number,
+    duration: Annotated[str, typer.Option("--for", help="Such as 4h; 0s ends a silence.")] = "1d",
+    config: Config = None,
+) -> None:
+    """Hold back an incident's notifications for a while."""
+    from monitor import records
+
+    with store(read_settings(config)) as db, db.write() as connection:
+        until = records.silence(connection, number, parse_duration(duration)).silenced_until
+    print(f"Incident {number} is silenced until {until:%Y-%m-%d %H:%M %Z}.")
+
+
+@app.command()
+def accept(number: Number, config: Config = None) -> None:
+    """End an incident, and take its level as the new normal."""
+    from monitor import records
+
+    with store(read_settings(config)) as db, db.write() as connection:
+        records.accept(connection, number)
+    print(f"Accepted incident {number}. Later windows are compared with its level.")

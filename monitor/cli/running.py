@@ -1,0 +1,141 @@
+"""Commands that do the work."""
+
+import logging
+import queue
+import signal
+import sys
+import uuid
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from monitor.cli.console import Config, Name, progress, read_settings, settings_path, store
+from monitor.core.errors import describe
+
+if TYPE_CHECKING:
+    from monitor.daemon import Daemon
+    from monitor.settings import Settings
+
+app = typer.Typer()
+db_app = typer.Typer(help="Look after the database.", no_args_is_help=True)
+app.add_typer(db_app, name="db")
+
+log = logging.getLogger("monitor")
+
+
+@app.command()
+def run(
+    once: Annotated[
+        bool, typer.Option("--once", help="Catch up and exit; non-zero if a monitor failed.")
+    ] = False,
+    json_logs: Annotated[
+        bool, typer.Option("--json-logs", help="Log one JSON object per line.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Run the daemon. SIGTERM stops it cleanly, and SIGHUP reloads the settings."""
+    if once:
+        raise typer.Exit(bool(catch_up(read_settings(config, json_logs))))
+    # Before the slow imports, so that an early signal is not fatal.
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for name in ("SIGTERM", "SIGINT", "SIGHUP"):
+        signal.signal(
+            getattr(signal, name, signal.SIGTERM), lambda number, frame: signals.put(number)
+        )
+    settings = read_settings(config, json_logs)
+    from monitor.daemon import Daemon
+    from monitor.web.app import serving
+
+    # A scrape waits for the GIL many times; by default each wait can take 5 ms.
+    sys.setswitchinterval(0.0005)
+    with closing(Daemon(settings)) as daemon, serving(daemon):
+        daemon.start()
+        log.info("Running. The dashboard is at %s/", settings.url)
+        while signals.get() not in (signal.SIGTERM, signal.SIGINT):
+            _reload(daemon, settings_path(config))
+        log.info("Stopping.")
+        daemon.stopping.set()
+
+
+def catch_up(settings: "Settings") -> dict[str, str]:
+    """Run every monitor until it has nothing left to do. Returns the errors, which are logged."""
+    from monitor.daemon import Daemon
+
+    with closing(Daemon(settings)) as daemon:
+        signal.signal(signal.SIGTERM, lambda number, frame: daemon.stopping.set())
+        with progress(daemon.jobs.values()):
+            daemon.run_once()
+    return daemon.errors
+
+
+def _reload(daemon: "Daemon", path: Path) -> None:
+    from monitor.config import load_settings
+    from monitor.web.access import require_tokens
+
+    try:
+        require_tokens(settings := load_settings(path))
+        daemon.reload(settings)
+        log.info("Reloaded %s.", path)
+    except Exception as error:
+        log.error("Keeping the old settings: %s", describe(error))
+
+
+@app.command()
+def rebuild(
+    name: Name,
+    reread: Annotated[
+        bool, typer.Option("--reread", help="Also read the sources again from their start.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Recompute a monitor's explanations and history from its stored rows."""
+    from monitor.daemon import Daemon
+
+    settings = read_settings(config)
+    with closing(Daemon(settings)) as daemon:
+        job = daemon.jobs[settings.monitor(name).name]
+        with progress([job]):
+            daemon.rebuild(job, reread)
+    if daemon.errors:
+        raise typer.Exit(1)
+    print(f"Rebuilt {name}.")
+
+
+@app.command()
+def notify(
+    test: Annotated[
+        bool, typer.Option("--test", help="Send a test message to every notifier.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Send what waits in the outbox now, or a test message."""
+    from monitor.config import build_notifiers
+    from monitor.contracts import Message
+    from monitor.steps.deliver import deliver, send_now
+
+    settings = read_settings(config)
+    notifiers, failed = build_notifiers(settings), False
+    if not test:
+        with store(settings) as db:
+            return deliver(db, notifiers, settings.url, retry_now=True)
+    text = "If you can read this, incidents will reach you."
+    for name, notifier in notifiers.items():
+        try:
+            send_now(
+                notifier,
+                Message("test", str(uuid.uuid4()), "[test] Shapley Monitor", text, settings.url),
+            )
+            print(f"{name}: sent")
+        except Exception as error:
+            print(f"{name}: failed: {describe(error)}")
+            failed = True
+    raise typer.Exit(failed)
+
+
+@db_app.command()
+def upgrade(config: Config = None) -> None:
+    """Migrate the database to this release. Other commands do so too when they start."""
+    with store(read_settings(config)):
+        print("The database is up to date.")

@@ -1,0 +1,102 @@
+"""Commands for getting started."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli import reading, running
+from monitor.cli.console import (
+    AsJson,
+    Config,
+    fail,
+    print_json,
+    print_table,
+    printable,
+    read_settings,
+    settings_path,
+)
+from monitor.core.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Print what it found and exit.")] = False,
+    folder: Annotated[Path, typer.Option(help="Where the demo's files go.")] = Path("monitor-demo"),
+    feed: Annotated[
+        float | None, typer.Option(min=0, help="Only write the files, a day every so many seconds.")
+    ] = None,
+) -> None:
+    """Train on real flights, plant a fault, run the monitor, and print what it found."""
+    from monitor import demo as flights
+
+    typer.echo("Training a model on New York's flights of 2013...", err=True)
+    config = flights.write(folder, feed)
+    if feed is not None:
+        return
+    typer.echo("Replaying the year...", err=True)
+    if running.catch_up(settings := read_settings(config)):
+        raise typer.Exit(1)
+    reading.print_incidents(settings)
+    print("\n" + flights.verdict(settings))
+    if once:
+        print(f"\nFor the dashboard, run: monitor run --config {config}")
+    else:
+        print(f"\nThe dashboard is at {settings.url}/ (Ctrl-C stops it).", flush=True)
+        running.run(config=config)
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Option(help="Logged predictions: a file, a folder or a glob.")],
+    model: Annotated[
+        Path | None, typer.Option(help="The model file; leave out to fit a surrogate.")
+    ] = None,
+    reference: Annotated[str | None, typer.Option(help="A good period, with labels.")] = None,
+    labels: Annotated[str | None, typer.Option(help="Labels, if they are not in the data.")] = None,
+    label: Annotated[
+        str | None, typer.Option(help="The label's column, if its name is unusual.")
+    ] = None,
+    pickle: Annotated[
+        bool, typer.Option("--pickle", help="Load the model as a pickle, which runs its code.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Look at a model and a data file, and write a commented monitor.yaml."""
+    from monitor.scaffold import draft
+
+    path = settings_path(config)
+    if path.exists():
+        raise InputError(f"{path} exists. Move it away, or name another with --config.")
+    path.write_text(
+        draft(path.resolve().parent, data, model, reference, labels, label, pickle), "utf-8"
+    )
+    print(f"Wrote {path}. Read it over, then run `monitor check` and `monitor run`.")
+
+
+@app.command()
+def check(config: Config = None) -> None:
+    """Validate the settings, reach every source, and compare the model with logged predictions."""
+    settings, failed = read_settings(config), False
+    from monitor.trial import try_out
+
+    for subject, passed, remark in try_out(settings):
+        if passed:
+            print(f"ok     {subject}: {printable(remark)}")
+        else:
+            fail(f"{subject}: {remark}")
+            failed = True
+    raise typer.Exit(failed)
+
+
+@app.command()
+def plugins(as_json: AsJson = False) -> None:
+    """Installed plugins, by kind."""
+    from monitor.registry import KINDS, installed
+
+    names = {kind: list(installed(kind)) for kind in KINDS}
+    if as_json:
+        return print_json(names)
+    return print_table(["kind", "plugins"], [[kind, ", ".join(own)] for kind, own in names.items()])

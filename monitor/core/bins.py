@@ -1,0 +1,82 @@
+"""Bins fixed on the reference, so that every window's distribution is counted the same way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.core.inputs import Inputs
+
+VALUE_BINS = 22
+# NOVEL holds what the reference never held: a new category, or a number outside its range.
+NOVEL, MISSING = VALUE_BINS, VALUE_BINS + 1
+SLOTS = VALUE_BINS + 2
+QUANTILE_BINS = 16
+
+
+@dataclass(frozen=True)
+class Bins:
+    """By input column, padded with infinity.
+
+    A *listed* column has a bin for each of its `marks`: the commonest category codes (the rest share
+    the last bin), or all of its few numbers. Otherwise `marks` are the bins' upper edges.
+    """
+
+    marks: np.ndarray  # (columns, VALUE_BINS)
+    listed: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def assign(self, inputs: Inputs) -> np.ndarray:
+        """uint8 (rows, columns): the slot of each cell."""
+        slots = np.empty(inputs.matrix.shape, np.uint8, order="F")
+        for index, feature in enumerate(inputs.features):
+            column, marks = inputs.matrix[:, index], self.marks[index]
+            slot = np.zeros(len(column), np.uint8)
+            for mark in marks[np.isfinite(marks)]:  # Quicker than a binary search at this size.
+                slot += column > mark
+            novel = (column < self.low[index]) | (column > self.high[index])
+            if self.listed[index]:
+                unlisted = marks[slot] != column
+                slot[unlisted] = NOVEL if feature.levels is None else VALUE_BINS - 1
+            slot[novel] = NOVEL
+            slot[np.isnan(column)] = MISSING
+            slots[:, index] = slot
+        return slots
+
+    def names(self, index: int, levels: tuple[object, ...] | None) -> list[str]:
+        """A short name for each slot of one column; empty for slots that are not in use."""
+        marks = self.marks[index][np.isfinite(self.marks[index])]
+        if levels is not None:
+            names = [str(levels[int(code)]) for code in marks]
+            names += [""] * (VALUE_BINS - 1 - len(names)) + ["(other)"]
+            return [*names, "(unseen)", "(missing)"]
+        names = [f"{mark:.4g}" if self.listed[index] else f"≤ {mark:.4g}" for mark in marks]
+        return [*names, *[""] * (VALUE_BINS - len(names)), "(new values)", "(missing)"]
+
+
+def fit_bins(reference: Inputs) -> Bins:
+    width = len(reference.features)
+    marks, listed = np.full((width, VALUE_BINS), np.inf), np.ones(width, np.bool_)
+    low, high = np.full(width, -np.inf), np.full(width, np.inf)
+    for index, feature in enumerate(reference.features):
+        column = reference.matrix[:, index]
+        column = column[np.isfinite(column)]
+        if feature.levels is not None:
+            low[index], high[index] = 0, len(feature.levels) - 1
+            column = column[column <= high[index]]
+        values, counts = np.unique(column, return_counts=True)
+        if feature.levels is not None:
+            own = np.sort(values[np.argsort(-counts, kind="stable")[: VALUE_BINS - 1]])
+        elif len(values) < VALUE_BINS:
+            own = values
+        else:
+            shares = np.linspace(0, 1, QUANTILE_BINS + 1)[1:]
+            own = np.unique(np.quantile(column, shares, method="lower"))
+            listed[index], low[index], high[index] = False, values[0], values[-1]
+        marks[index, : len(own)] = own
+    return Bins(marks, listed, low, high)
+
+
+def count_slots(slots: np.ndarray) -> np.ndarray:
+    """(columns, SLOTS) counts."""
+    return np.array([np.bincount(column, minlength=SLOTS) for column in slots.T])

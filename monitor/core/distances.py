@@ -1,0 +1,98 @@
+"""How far a window's distributions are from the reference's."""
+
+import numpy as np
+from scipy.special import rel_entr
+
+from monitor.core.jit import kernel
+
+DISTANCES = ("psi", "jensen_shannon", "chi_square", "ks", "wasserstein")
+SKETCH_POINTS = 200
+
+
+def sorted_columns(matrix: np.ndarray) -> np.ndarray:
+    """(columns, rows), each in order, with NaN last."""
+    ordered = np.array(matrix.T, order="C")
+    ordered.sort(axis=1)
+    return ordered
+
+
+def sketch(ordered: np.ndarray) -> np.ndarray:
+    """(columns, 2, points): evenly spaced quantiles of the finite values, and the CDF at each."""
+    out = np.full((len(ordered), 2, SKETCH_POINTS), np.nan)
+    for index, column in enumerate(ordered):
+        column = column[np.isfinite(column)]
+        if len(column):
+            points = column[
+                ((np.arange(SKETCH_POINTS) + 0.5) / SKETCH_POINTS * len(column)).astype(int)
+            ]
+            out[index] = points, np.searchsorted(column, points, side="right") / len(column)
+    return out
+
+
+def in_spreads(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """Lengths by column, such as Wasserstein distances, in the reference's standard deviations."""
+    spread = sketches[:, 0].std(axis=1)
+    return lengths / np.where(spread > 0, spread, 1)
+
+
+def of_counts(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """(columns, 3): PSI, Jensen-Shannon distance (base 2), and chi-square as Cramér's V."""
+    used = (counts + reference) > 0
+    now, then = (np.where(used, c + 0.5, 0) for c in (counts, reference))
+    p, q = now / now.sum(axis=1, keepdims=True), then / then.sum(axis=1, keepdims=True)
+    middle = (p + q) / 2
+    divergence = (rel_entr(p, middle) + rel_entr(q, middle)).sum(axis=1) / (2 * np.log(2))
+    return np.c_[
+        (rel_entr(p, q) + rel_entr(q, p)).sum(axis=1),
+        np.sqrt(np.maximum(divergence, 0)),
+        # Of two samples of equal size, so that it does not depend on the window's rows.
+        np.sqrt(((p - middle) ** 2 / np.where(used, middle, 1)).sum(axis=1)),
+    ]
+
+
+def of_numbers(ordered: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """(columns, DISTANCES), with the reference's deciles as bins. Wasserstein is in raw units."""
+    gaps, counts = _compare(ordered, sketches)
+    with np.errstate(invalid="ignore"):
+        return np.c_[of_counts(counts[0], counts[1]), gaps]
+
+
+@kernel
+def _compare(ordered: np.ndarray, sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gaps, counts = np.full((len(ordered), 2), np.nan), np.zeros((2, len(ordered), 10))
+    for index in range(len(ordered)):
+        column = ordered[index]
+        column = column[np.searchsorted(column, -np.inf, "right") : np.searchsorted(column, np.inf)]
+        points, reference = sketches[index, 0], sketches[index, 1]
+        if len(column) == 0 or np.isnan(points[0]):
+            continue
+        own = np.searchsorted(column, points, "right") / len(column)
+        # Just below a point, the reference has about the share that lies up to the one before.
+        lowest = np.searchsorted(column, points[0]) / len(column) - 0.5 / SKETCH_POINTS
+        gaps[index, 0], gaps[index, 1] = max(np.abs(own - reference).max(), lowest), 0.0
+        for point in range(SKETCH_POINTS):
+            quantile = column[int((point + 0.5) / SKETCH_POINTS * len(column))]
+            gaps[index, 1] += abs(quantile - points[point]) / SKETCH_POINTS
+        for which, cdf in enumerate((own, reference)):
+            below = 0.0
+            for decile in range(10):
+                upto = cdf[(decile + 1) * SKETCH_POINTS // 10] if decile < 9 else 1.0
+                counts[which, index, decile], below = (upto - below) * len(column), upto
+    return gaps, counts
+
+
+@kernel
+def commonest(ordered: np.ndarray) -> np.ndarray:
+    """(2, columns): the commonest value's share of the cells that are not missing, and the value."""
+    out = np.full((2, len(ordered)), np.nan)
+    for index in range(len(ordered)):
+        column = ordered[index]
+        present = np.searchsorted(column, np.inf, "right")
+        best = best_at = run = 0
+        for i in range(present):
+            run = run * (i > 0 and column[i] == column[i - 1]) + 1
+            if run > best:
+                best, best_at = run, i
+        if present:
+            out[0, index], out[1, index] = best / present, column[best_at]
+    return out

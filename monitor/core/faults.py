@@ -1,0 +1,173 @@
+"""Turns suspects into one finding per fault, and keeps each until the fault ends."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from monitor.core.episodes import Timeline, has_ended, step_score
+from monitor.core.errors import NoVerdict
+from monitor.core.history import History
+from monitor.core.incidents import Culprit, Finding, Incident
+from monitor.core.signals import DAMAGE, as_share
+from monitor.core.suspects import Evidence, Signal, Suspect
+
+# Onsets this many windows apart, or fewer, belong to one fault.
+SAME_ONSET = 2
+# For this many windows after it opens, an incident takes up better evidence of culprit and onset.
+SETTLING = 3
+# The score that a later change needs, against the windows since an open fault began, to be its own.
+OWN_STEP = 4.5
+MAX_CULPRITS = 5
+
+
+def find_faults(
+    history: History, incidents: Sequence[Incident], threshold: float, min_loss_change: float
+) -> list[Finding]:
+    """`incidents` are the earlier ones on this same stream of windows."""
+    timeline = Timeline(history, incidents, labels=True)
+    if not timeline.warm or len(timeline.windows) == timeline.first_live:
+        raise NoVerdict
+    names = list(history.model.names)
+    still_open = [incident for incident in incidents if not incident.resolved]
+    known = [names.index(incident.feature) for incident in still_open if incident.feature]
+    evidence = Evidence(timeline, history.model, known)
+    suspects = evidence.suspects(threshold, min_loss_change)
+    for past in (incident for incident in incidents if incident.resolution == "recovered"):
+        since = timeline.position(past.last_seen)
+        blamed = names.index(past.feature) if past.feature else None
+        suspects = [s for s in suspects if s.feature != blamed or s.onset >= since]
+    findings = []
+    for incident in still_open:
+        onset = timeline.position(incident.onset)
+        signals = [Signal(**signal) for signal in incident.evidence["signals"]]
+        blamed = names.index(incident.feature) if incident.feature else None
+        own = Suspect(blamed, onset, incident.evidence["rank"], signals)
+        related = [s for s in suspects if _is_part_of(s, own, evidence)]
+        suspects = [s for s in suspects if s not in related]
+        if has_ended(evidence.deviations(signals)[onset:], np.array([s.size for s in signals])):
+            continue
+        young = sum(window.start >= incident.detected for window in history.windows) <= SETTLING
+        if related and (young or blamed is None) and timeline.first_live < onset:
+            findings.append(_finding(incident.key, related, evidence, history))
+        else:
+            findings.append(_refreshed(incident, own, related, evidence, history))
+    if suspects:
+        # One at a time: the rest may be echoes, which the next window can tell.
+        related = [s for s in suspects if _is_part_of(s, suspects[0], evidence)]
+        findings.append(_finding(history.windows[-1].end.isoformat(), related, evidence, history))
+    return findings
+
+
+def _is_part_of(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
+    """Whether a suspect is the same fault, or an echo of it in a related feature."""
+    if suspect.feature == fault.feature:
+        return not _is_new_break(suspect, fault, evidence)
+    if abs(suspect.onset - fault.onset) <= SAME_ONSET or suspect.feature is None:
+        return True
+    if suspect.onset < fault.onset:
+        return not suspect.damaged and fault.feature is not None
+    # An echo is as old as the fault, however long it took to stand out from the noise.
+    if step_score(evidence.deviations(suspect.signals), fault.onset, suspect.onset) < OWN_STEP:
+        return True
+    if suspect.damaged or fault.feature is None:
+        return False
+    # A fault that is still growing drags others along, by less than it grows itself.
+    shares = evidence.tracks["share"].values[:, [suspect.feature, fault.feature]]
+    growth = shares[suspect.onset :].mean(axis=0) - shares[fault.onset : suspect.onset].mean(axis=0)
+    return bool(growth[0] < growth[1])
+
+
+def _is_new_break(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
+    """Sudden damage of a new kind, to a feature that was already under suspicion."""
+    earlier = {signal.kind for signal in fault.signals}
+    fresh = [s for s in suspect.signals if s.kind in DAMAGE and s.kind not in earlier]
+    if not fresh or suspect.onset - fault.onset <= 2 * SAME_ONSET:
+        return False
+    deviations = evidence.deviations(fresh)
+    before = np.nan_to_num(deviations[suspect.onset - 3 : suspect.onset]).mean(axis=0)
+    after = np.nan_to_num(deviations[suspect.onset : suspect.onset + 3]).mean(axis=0)
+    return bool((after > 4 * np.maximum(before, 1)).any())
+
+
+def _finding(key: str, suspects: list[Suspect], evidence: Evidence, history: History) -> Finding:
+    first, names = suspects[0], history.model.names
+    before = _level(evidence, "share", first.onset)
+    blamed = [s.feature for s in suspects[:MAX_CULPRITS] if s.feature is not None]
+    facts = {
+        "rank": first.rank,
+        "signals": [asdict(signal) for signal in first.signals],
+        "loss_before": float(_level(evidence, "loss", first.onset)[0]),
+        "shares_before": {names[feature]: float(before[feature]) for feature in blamed},
+    }
+    onset = evidence.timeline.windows[first.onset].start
+    return _measured(Finding(key, "critical", "", onset, evidence=facts), first, evidence, history)
+
+
+def _refreshed(
+    incident: Incident, own: Suspect, related: list[Suspect], evidence: Evidence, history: History
+) -> Finding:
+    """The same finding with today's figures, and any feature that has since shown its own damage."""
+    names, shares = history.model.names, dict(incident.evidence["shares_before"])
+    for suspect in related:
+        if suspect.damaged and suspect.feature is not None and len(shares) < MAX_CULPRITS:
+            level = _level(evidence, "share", suspect.onset)[suspect.feature]
+            shares.setdefault(names[suspect.feature], float(level))
+    finding = replace(incident.as_finding(), evidence=incident.evidence | {"shares_before": shares})
+    # Windows that already look well would water down what the fault cost.
+    recovering = (evidence.deviations(own.signals)[-1] < [s.size / 3 for s in own.signals]).all()
+    return incident.as_finding() if recovering else _measured(finding, own, evidence, history)
+
+
+def _level(evidence: Evidence, kind: str, onset: int) -> np.ndarray:
+    track = evidence.tracks[kind]
+    return np.average(track.values[:onset], axis=0, weights=track.rows[:onset])
+
+
+def _measured(finding: Finding, first: Suspect, evidence: Evidence, history: History) -> Finding:
+    """Fill in the culprits, the cost and the summary from the windows since the onset."""
+    names, since = list(history.model.names), slice(first.onset, None)
+    loss, shares = evidence.tracks["loss"], evidence.tracks["share"]
+    loss_before = finding.evidence["loss_before"]
+    loss_after = float(np.average(loss.values[since, 0], weights=loss.rows[since]))
+    after = np.average(shares.values[since], axis=0, weights=loss.rows[since])
+    culprits = [
+        Culprit(name, float(after[names.index(name)] - before))
+        for name, before in finding.evidence["shares_before"].items()
+    ]
+    signs = [_sign(s, evidence, history, since) for s in first.signals if s.kind in DAMAGE]
+    date, overall = history.windowing.show(finding.onset), f"{loss_before:.4g} to {loss_after:.4g}"
+    if culprits:
+        change = culprits[0].loss_change or 0.0
+        summary = (
+            f'"{culprits[0].feature}" has added {change:.3g} to the loss '
+            f"({change / max(loss_before, 1e-300):.1%} of its usual level) since {date}. "
+            f"{' '.join(signs[:2]) or 'Its values look usual, but no longer mean what they did.'} "
+            f"Overall loss went from {overall}."
+        )
+    else:
+        summary = (
+            f"The loss went from {overall} since {date}, and no single feature accounts for it. "
+            "Outcomes have moved against the predictions as a whole: check the labels."
+        )
+    if culprits[1:]:
+        summary += " Also involved: " + ", ".join(f'"{c.feature}"' for c in culprits[1:]) + "."
+    facts = finding.evidence | {"loss_after": loss_after, "signs": signs}
+    return replace(finding, summary=summary, culprits=culprits, evidence=facts)
+
+
+def _sign(signal: Signal, evidence: Evidence, history: History, since: slice) -> str:
+    series, values = history.model, evidence.tracks[signal.kind].values[since, signal.index]
+    now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
+    if signal.kind == "odd":
+        partners = series.profile.pairs.partners[signal.index]
+        partner = series.features[
+            partners[series.profile.pairs.oddness[signal.index].any(axis=(1, 2))][0]
+        ]
+        return f'Its values no longer fit the rest of their rows, such as "{partner.name}".'
+    change = f"{as_share(now):.0%} of rows, up from {as_share(signal.level):.0%}"
+    return {
+        "missing": f"It is missing in {change}.",
+        "novel": f"It holds values that the reference never did in {change}.",
+        "stuck": f"It holds one and the same value in {change}.",
+    }[signal.kind]

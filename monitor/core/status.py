@@ -1,0 +1,16 @@
+"""How a monitor's pipeline is doing, by the clock."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Status:
+    now: datetime
+    started: datetime
+    predictions_arrived: datetime | None = None
+    labels_arrived: datetime | None = None
+    failing_since: datetime | None = None
+    error: str | None = None
+    expects_labels: bool = True
+    early_labels: int = 0  # waiting for their prediction

@@ -1,0 +1,43 @@
+"""One window of one series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from monitor.core.metrics import Metrics
+
+# Smaller windows are shown, but not judged.
+MIN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Window:
+    """What is kept of one window. `core.summary` describes the `stats`."""
+
+    start: datetime
+    end: datetime
+    rows: int
+    labelled: int = 0
+    loss: float | None = None
+    base_loss: float | None = None
+    contributions: np.ndarray | None = None  # by `Series.names`; adds up to loss - base_loss
+    metrics: Metrics = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # why something is absent
+    stats: dict[str, Any] = field(default_factory=dict)
+    groups: dict[str, dict[str, "Window"]] = field(default_factory=dict)  # by column, then value
+
+
+def mismatched(differing: int, compared: int) -> bool:
+    """Whether more than a few logged predictions differ from the loaded model's."""
+    return differing >= max(5, 0.02 * compared)
+
+
+def pooled(windows: Sequence[Window], name: str) -> float | None:
+    """The mean of "loss" or of a metric over windows, weighted by the rows behind it."""
+    values = np.array([w.loss if name == "loss" else w.metrics.get(name) for w in windows], float)
+    rows = np.array([w.rows if name.startswith("expected_") else w.labelled for w in windows])
+    rows = rows * ~np.isnan(values)
+    return float(np.nan_to_num(values) @ rows / rows.sum()) if rows.any() else None

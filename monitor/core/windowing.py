@@ -1,0 +1,65 @@
+"""Cuts time into windows. A window is named by its start, and is open at its end."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+if TYPE_CHECKING:
+    import numpy as np
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+MONDAY = datetime(1970, 1, 5)
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """Windows over an hour follow the wall clock, so a day can last 23 or 25 hours."""
+
+    size: timedelta
+    zone: ZoneInfo
+
+    def __str__(self) -> str:
+        return f"{self.size.total_seconds():.0f}s {self.zone.key}"
+
+    def start_of(self, time: datetime) -> datetime:
+        if self.size <= HOUR:
+            origin = datetime(2001, 1, 1, tzinfo=self.zone).astimezone(UTC)
+            return origin + (time - origin) // self.size * self.size
+        wall = time.astimezone(self.zone).replace(tzinfo=None)
+        start = MONDAY + (wall - MONDAY) // self.size * self.size
+        return start.replace(tzinfo=self.zone).astimezone(UTC)
+
+    def end_of(self, start: datetime) -> datetime:
+        if self.size <= HOUR:
+            return start + self.size
+        wall = start.astimezone(self.zone).replace(tzinfo=None)
+        end = MONDAY + ((wall - MONDAY) // self.size + 1) * self.size
+        return end.replace(tzinfo=self.zone).astimezone(UTC)
+
+    def keys(self, micros: "np.ndarray") -> "np.ndarray":
+        """Each time's window, as seconds since 1970."""
+        import numpy as np
+
+        # No window starts inside one of these steps, so one look-up serves all of its rows.
+        step = int(np.gcd(int(self.size.total_seconds()), 900))
+        steps, position = np.unique(micros // (step * 1_000_000), return_inverse=True)
+        starts = [to_key(self.start_of(from_key(int(s) * step))) for s in steps]
+        return np.array(starts, np.int64)[position]
+
+    def phase(self, start: datetime) -> int:
+        """Windows with the same phase are alike in a weekly rhythm."""
+        local = start.astimezone(self.zone)
+        return local.weekday() if self.size >= DAY else local.hour + 24 * (local.weekday() >= 5)
+
+    def show(self, time: datetime) -> str:
+        local = time.astimezone(self.zone)
+        return f"{local:%Y-%m-%d}" if self.size >= DAY else f"{local:%Y-%m-%d %H:%M %Z}"
+
+
+def to_key(start: datetime) -> int:
+    return int(start.timestamp())
+
+
+def from_key(key: int) -> datetime:
+    return datetime.fromtimestamp(key, UTC)

@@ -1,0 +1,201 @@
+"""Runs the monitors: once to catch up, or on a schedule until it is stopped."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from monitor.config import build_notifiers
+from monitor.contracts import Notifier
+from monitor.core.errors import InputError, describe
+from monitor.executors import open_executor
+from monitor.job import Job
+from monitor.polling import Outcome, poll
+from monitor.settings import ReportSettings, Settings
+from monitor.steps.deliver import deliver
+from monitor.steps.rebuild import rebuild
+from monitor.store.database import Database
+
+POLL_THREADS = 8
+# A monitor with a backlog gives up its thread this often, so that the others get their turn.
+TURN_SECONDS = 15
+LONGEST_BACK_OFF = timedelta(seconds=30)
+DELIVER_SECONDS, REPORT_SECONDS = 2, 20
+REPORT_RETRY = timedelta(minutes=5)
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        self.jobs: dict[str, Job] = {}
+        self.notifiers: dict[str, Notifier] = {}
+        self.stopping = threading.Event()
+        self.errors: dict[str, str] = {}  # by monitor; kept here too, for when the store is down
+        self._failures: dict[str, int] = {}
+        self._report_retry: dict[int, datetime] = {}
+        self._scheduler: Any = None
+        self.settings = settings
+        self._adopt(settings)
+        self.executor = open_executor(settings.executor)
+        self.db = Database(settings.database.get_secret_value())
+        self.db.upgrade()
+
+    def _adopt(self, settings: Settings) -> None:
+        """Build every plugin first, so that bad settings change nothing."""
+        jobs = {}
+        for own in settings.monitors:
+            running = self.jobs.get(own.name)
+            unchanged = running and running.settings == own
+            jobs[own.name] = (
+                running if running and unchanged else Job.from_settings(own, settings.folder)
+            )
+        notifiers = build_notifiers(settings)
+        if settings.reports:
+            from monitor.reports.building import load_sections
+
+            for report in settings.reports:
+                load_sections(report.sections, settings.folder)
+        self.settings, self.jobs, self.notifiers = settings, jobs, notifiers
+
+    def catch_up(self, job: Job, first: Callable[[Database], None] = lambda db: None) -> None:
+        """Poll until nothing is left, waiting for any other process that has the monitor."""
+        while not self.stopping.is_set():
+            outcome = self._poll(job, None, first)
+            if outcome:
+                return
+            self.stopping.wait(0.2)
+
+    def run_once(self) -> None:
+        for job in self.jobs.values():
+            self.catch_up(job)
+        self._make_reports()
+        deliver(self.db, self.notifiers, self.settings.url, retry_now=True)
+
+    def rebuild(self, job: Job, reread: bool) -> None:
+        self.catch_up(job, first=lambda locked: rebuild(job, locked, reread))
+
+    def start(self) -> None:
+        from apscheduler.executors.pool import ThreadPoolExecutor
+        from apscheduler.schedulers.background import BackgroundScheduler
+
+        # Messages and reports have threads of their own, so that no backlog can hold them up.
+        pools = {"default": ThreadPoolExecutor(POLL_THREADS), "side": ThreadPoolExecutor(2)}
+        defaults = {"misfire_grace_time": None, "coalesce": True}
+        self._scheduler = BackgroundScheduler(executors=pools, job_defaults=defaults, timezone=UTC)
+        self._scheduler.start()
+        for work, seconds in (
+            (self._deliver, DELIVER_SECONDS),
+            (self._make_reports, REPORT_SECONDS),
+        ):
+            self._scheduler.add_job(work, "interval", seconds=seconds, executor="side")
+        for name in self.jobs:
+            self._schedule(name, datetime.now(UTC))
+
+    def reload(self, settings: Settings) -> None:
+        for name in ("database", "listen", "executor"):
+            if getattr(settings, name) != getattr(self.settings, name):
+                raise InputError(f"A change of `{name}` needs a restart.")
+        before = self.jobs
+        self._adopt(settings)
+        self.errors = {name: error for name, error in self.errors.items() if name in self.jobs}
+        for name, job in self.jobs.items():
+            if job is not before.get(name):
+                self._schedule(name, datetime.now(UTC))
+
+    def close(self) -> None:
+        """Steps that are running store their current batch first."""
+        self.stopping.set()
+        if self._scheduler:
+            self._scheduler.shutdown()
+        self.executor.close()
+        self.db.close()
+
+    def _schedule(self, name: str, when: datetime) -> None:
+        # Each turn books the next, so that turns of one monitor never pile up.
+        self._scheduler.add_job(
+            self._turn,
+            "date",
+            [name],
+            id=name,
+            run_date=when,
+            replace_existing=True,
+            max_instances=2,
+        )
+
+    def _turn(self, name: str) -> None:
+        job, started = self.jobs.get(name), datetime.now(UTC)
+        if job is None or self.stopping.is_set():
+            return
+        outcome, wait = self._poll(job, TURN_SECONDS), job.settings.every
+        if outcome and not outcome.caught_up:
+            wait = timedelta(0)
+        elif failures := self._failures.get(name, 0):
+            wait = max(wait, min(wait * 2 ** min(failures - 1, 10), LONGEST_BACK_OFF))
+        if not self.stopping.is_set():
+            self._schedule(name, max(started + wait, datetime.now(UTC)))
+
+    def _poll(
+        self, job: Job, seconds: float | None, first: Callable[[Database], None] = lambda db: None
+    ) -> Outcome | None:
+        """None if another process has the monitor."""
+        deadline = time.monotonic() + (seconds or float("inf"))
+
+        def keep_going() -> bool:
+            return not self.stopping.is_set() and time.monotonic() < deadline
+
+        try:
+            with self.db.exclusive(f"monitor {job.name}") as locked:
+                if locked is None:
+                    return None
+                first(locked)
+                outcome = poll(job, locked, self.executor, self.settings.routes, keep_going)
+        except Exception as error:
+            log.debug("The poll failed", exc_info=True)
+            cause = "" if isinstance(error, InputError) else "The store is not available: "
+            outcome = Outcome(errors={"store": cause + describe(error)})
+        self._note(job.name, " ".join(dict.fromkeys(outcome.errors.values())))
+        return outcome
+
+    def _note(self, name: str, error: str) -> None:
+        """Log a failure when it starts, changes or ends; not at every poll."""
+        if error and error != self.errors.get(name):
+            log.error("%s: %s", name, error)
+        elif not error and name in self.errors:
+            log.info("%s: working again.", name)
+        self._failures[name] = self._failures.get(name, 0) + 1 if error else 0
+        if error:
+            self.errors[name] = error
+        else:
+            self.errors.pop(name, None)
+
+    def _deliver(self) -> None:
+        try:
+            deliver(self.db, self.notifiers, self.settings.url)
+        except Exception:  # The store is down, which the monitors' polls report.
+            log.debug("Delivery failed", exc_info=True)
+
+    def _make_reports(self) -> None:
+        for schedule in self.settings.reports:
+            if self._report_retry.get(
+                id(schedule), datetime.min.replace(tzinfo=UTC)
+            ) < datetime.now(UTC):
+                self._make_report(schedule)
+
+    def _make_report(self, schedule: ReportSettings) -> None:
+        from monitor.steps.report import report_if_due
+
+        try:
+            if name := report_if_due(
+                schedule, self.jobs[schedule.monitor], self.db, self.settings.url
+            ):
+                log.info("Made the report %s.", name)
+        except Exception as error:
+            log.error(
+                "The report on %s failed, and will be tried again: %s",
+                schedule.monitor,
+                describe(error),
+            )
+            self._report_retry[id(schedule)] = datetime.now(UTC) + REPORT_RETRY

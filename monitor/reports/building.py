@@ -1,0 +1,81 @@
+"""Runs section plugins. One that fails leaves a note in its place, and the report goes on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from monitor.config import build
+from monitor.contracts import Section
+from monitor.core.blocks import Block, Text
+from monitor.core.errors import NotApplicable, describe
+from monitor.core.view import View
+from monitor.registry import installed
+from monitor.settings import DEFAULT_SECTIONS, PluginSettings
+from monitor.viewing import Viewer
+
+# A report's charts show this many of its periods, so that it can be told from the usual.
+PERIODS_SHOWN = 13
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    subtitle: str
+    parts: Sequence[Part]
+
+
+def section_names() -> list[str]:
+    """All that are installed, the default ones first."""
+    return list(dict.fromkeys([*DEFAULT_SECTIONS, *installed("sections")]))
+
+
+def load_sections(wanted: Sequence[Any] | None, folder: Path) -> list[tuple[str, Section]]:
+    """From names or settings; by default the default ones. `all` stands for every one installed."""
+    chosen = [PluginSettings.model_validate(own) for own in wanted or DEFAULT_SECTIONS]
+    everything = [PluginSettings(type=name) for name in section_names()]
+    expanded = [one for own in chosen for one in (everything if own.type == "all" else [own])]
+    return [(own.type, build("sections", own, folder, f"section {own.type}")) for own in expanded]
+
+
+def build_part(name: str, section: Section, view: View) -> Part:
+    try:
+        blocks = section.build(view)
+    except NotApplicable as reason:
+        blocks = [Text(f"Does not apply. {reason}", note=True)]
+    except Exception as error:
+        log.warning("The section %s failed: %s", name, describe(error))
+        log.debug("The section %s failed", name, exc_info=True)
+        blocks = [Text(f"This section failed: {describe(error)}", note=True)]
+    return Part(name, section.title, blocks)
+
+
+def build_report(
+    viewer: Viewer, sections: Sequence[tuple[str, Section]], period: timedelta
+) -> Report:
+    settings = viewer.job.settings
+    title, made = f"Model report: {settings.name}", datetime.now(UTC).astimezone(settings.timezone)
+    try:
+        view = viewer.view(period, shown=max(PERIODS_SHOWN * period, 30 * settings.window))
+    except NotApplicable as reason:
+        return Report(
+            title,
+            f"Made {made:%Y-%m-%d %H:%M %Z}",
+            [Part("summary", "Summary", [Text(str(reason))])],
+        )
+    first, last = (
+        view.windowing.show(t) for t in (view.span[0], view.span[1] - timedelta(seconds=1))
+    )
+    subtitle = f"{first} to {last} \N{MIDDLE DOT} made {made:%Y-%m-%d %H:%M %Z}"
+    return Report(title, subtitle, [build_part(name, section, view) for name, section in sections])

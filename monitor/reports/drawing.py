@@ -1,0 +1,64 @@
+"""Charts as pictures, and the templates that pages and reports share."""
+
+import base64
+import logging
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from monitor.core.blocks import Chart, show, to_json
+from monitor.core.charts import THEME
+from monitor.core.errors import describe
+
+WIDTH, HALF_WIDTH = 760, 372
+TEMPLATES = Path(__file__).parent.parent / "templates"
+
+log = logging.getLogger(__name__)
+
+
+def vega_lite(chart: Chart, width: int | str | None = None) -> dict[str, Any]:
+    size = {"width": width or (HALF_WIDTH if chart.half else WIDTH)}
+    fitted = {"autosize": {"type": "fit-x", "contains": "padding"}, "config": THEME}
+    spec: dict[str, Any] = to_json(chart.spec | size | fitted | {"description": chart.title})
+    return spec
+
+
+def picture(chart: Chart, kind: str) -> bytes | None:
+    """SVG or PNG; None if the chart cannot be drawn, which must not cost the report."""
+    import vl_convert
+
+    try:
+        # No base URL is allowed, so a spec cannot make the renderer fetch anything.
+        if kind == "svg":
+            return vl_convert.vegalite_to_svg(vega_lite(chart), allowed_base_urls=[]).encode()
+        return vl_convert.vegalite_to_png(vega_lite(chart), scale=2, allowed_base_urls=[])
+    except ValueError as error:
+        log.warning('The chart "%s" cannot be drawn: %s', chart.title, describe(error))
+        return None
+
+
+def _data_url(chart: Chart) -> str:
+    svg = picture(chart, "svg") or b""
+    # Thousands of marks are smaller as pixels.
+    kind, content = (
+        ("png", picture(chart, "png") or b"") if len(svg) > 150_000 else ("svg+xml", svg)
+    )
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+@cache
+def templates(folder: Path = TEMPLATES) -> jinja2.Environment:
+    """A user's template is looked for in its own `folder`, and can import ours."""
+    environment = SandboxedEnvironment(
+        loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
+        autoescape=lambda name: ".md" not in (name or ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"show": show, "data_url": _data_url, "vega_lite": vega_lite}
+    environment.filters["kind"] = lambda block: type(block).__name__.lower()
+    return environment

@@ -1,0 +1,148 @@
+"""A report as files: the document first, then any pictures that it refers to."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+
+from monitor.contracts import require
+from monitor.core.blocks import Block, Chart, Facts, Heading, Table, Text, show
+from monitor.core.errors import InputError
+from monitor.reports.building import Report
+from monitor.reports.drawing import TEMPLATES, picture, templates
+
+Files = dict[str, bytes]
+UNDRAWN = "(This chart could not be drawn.)"
+
+
+def render(report: Report, kind: str, name: str, template: str | None = None) -> Files:
+    """`name` is the document's file name."""
+    if kind == "docx":
+        if template:
+            raise InputError("Templates are for html and md reports.")
+        return {name: _word(report)}
+    files: Files = {name: b""}
+
+    def markdown(block: Block) -> str:
+        return _markdown(block, f"{Path(name).stem}_files", files)
+
+    path = Path(template) if template else TEMPLATES / f"report.{kind}"
+    try:
+        page = templates(path.parent).get_template(path.name)
+        files[name] = page.render(report=report, markdown=markdown, escape=_escape).encode()
+    except jinja2.TemplateError as error:
+        raise InputError(f"The template {path} failed: {type(error).__name__}: {error}") from error
+    return files
+
+
+def save(report: Report, path: Path, kind: str | None = None, template: Path | None = None) -> None:
+    kind = kind or path.suffix.lstrip(".").lower()
+    if kind not in ("html", "md", "docx"):
+        raise InputError(f"Cannot tell the format from {path.name}. End it in .html, .md or .docx.")
+    for name, content in render(report, kind, path.name, template and str(template)).items():
+        (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (path.parent / name).write_bytes(content)
+
+
+def _escape(value: Any) -> str:
+    text = (
+        " ".join(show(value).split())
+        .replace("&", "&amp;")
+        .replace("<", "&lt;")
+        .replace(">", "&gt;")
+    )
+    return re.sub(r"([\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d))", r"\\\1", text)
+
+
+def _markdown(block: Block, folder: str, files: Files) -> str:
+    match block:
+        case Heading(text):
+            return f"### {_escape(text)}"
+        case Text(text, note):
+            return f"*{_escape(text)}*" if note else _escape(text)
+        case Facts(facts):
+            return _markdown(
+                Table([name for name, _ in facts], [[v for _, v in facts]]), folder, files
+            )
+        case Table(columns, rows, title):
+            lines = ["| " + " | ".join(map(_escape, row)) + " |" for row in (columns, *rows)]
+            lines.insert(1, "|---" * len(columns) + "|")
+            return (f"**{_escape(title)}**\n\n" if title else "") + "\n".join(lines)
+        case Chart(title, _, caption):
+            image = UNDRAWN
+            if content := picture(block, "png"):
+                files[path := f"{folder}/{len(files):02}.png"] = content
+                image = f"![{_escape(title)}]({quote(path)})"
+            return f"**{_escape(title)}**\n\n{image}" + (
+                f"\n\n*{_escape(caption)}*" if caption else ""
+            )
+
+
+def _word(report: Report) -> bytes:
+    docx = require("docx", "docx")
+    document = docx.Document()
+    document.core_properties.title, document.core_properties.author = _printable(report.title), ""
+    document.core_properties.comments = ""
+    document.styles["Normal"].font.name, document.styles["Normal"].font.size = (
+        "Calibri",
+        docx.shared.Pt(10),
+    )
+    page = document.sections[0]
+    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = (
+        docx.shared.Inches(0.9)
+    )
+    document.add_heading(_printable(report.title), 0)
+    document.add_paragraph(report.subtitle)
+    for part in report.parts:
+        document.add_heading(_printable(part.title), 1)
+        pair: list[Any] = []  # The free cell beside a half-width chart.
+        for block in part.blocks:
+            if isinstance(block, Chart) and block.half:
+                pair = pair or list(document.add_table(1, 2).rows[0].cells)
+                _add_to_word(pair.pop(0), block, docx.shared.Inches(3.2))
+            else:
+                pair = []
+                _add_to_word(document, block, docx.shared.Inches(6.7))
+    document.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def _add_to_word(place: Any, block: Block, width: Any) -> None:
+    def paragraph(text: str, bold: bool = False, italic: bool = False) -> None:
+        if text:
+            own = place.add_paragraph()
+            run = own.add_run(_printable(text))
+            run.bold, run.italic, own.paragraph_format.keep_with_next = bold, italic, bold
+
+    match block:
+        case Heading(text):
+            place.add_heading(_printable(text), 2)
+        case Text(text, note):
+            paragraph(text, italic=note)
+        case Facts(facts):
+            _add_to_word(place, Table([name for name, _ in facts], [[v for _, v in facts]]), width)
+        case Table(columns, rows, title):
+            paragraph(title, bold=True)
+            texts = [[_printable(show(value)) for value in row] for row in (columns, *rows)]
+            needs = [min(max(map(len, own)), 60) + 4 for own in zip(*texts, strict=True)]
+            table = place.add_table(0, len(columns), "Light List Accent 1")
+            table.autofit = False
+            for column, need in zip(table.columns, needs, strict=True):
+                column.width = int(width * need / sum(needs))
+            for row in texts:
+                for cell, text in zip(table.add_row().cells, row, strict=True):
+                    cell.text = text
+            place.add_paragraph()
+        case Chart(title, _, caption):
+            paragraph(title, bold=True)
+            if content := picture(block, "png"):
+                place.add_paragraph().add_run().add_picture(io.BytesIO(content), width=width)
+            paragraph(caption if content else UNDRAWN, italic=True)
+
+
+def _printable(text: str) -> str:
+    """Word's XML cannot hold control characters."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", text)

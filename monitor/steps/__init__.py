@@ -1,0 +1,1 @@
+"""One poll of one monitor: prepare > ingest > explain > aggregate > evaluate > prune."""

@@ -1,0 +1,128 @@
+"""Rows and labels go in by id, so that reading anything twice changes nothing.
+
+Of two predictions with one id the later by time stands; of two labels, the later by
+`columns.label_time`. On a tie, or with no such column, the last to arrive stands.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlalchemy import Connection
+
+from monitor.core.rows import ID, TIME, equal_rows, latest_per_id
+from monitor.core.values import as_ids, distinct, plain, stack
+from monitor.job import Job
+from monitor.joining import current_labels
+from monitor.store import chunks, ids, inbox, monitors
+from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
+
+
+def store_predictions(
+    connection: Connection, job: Job, table: pa.Table, again: bool, reread: bool, now: datetime
+) -> None:
+    """`again`: ids that are stored already are no duplicates. `reread`: nor are repeats in `table`."""
+    status, windowing = monitors.get(connection, job.id), job.settings.windowing
+    keys = windowing.keys(np.asarray(table[TIME]))
+    if (old := keys < (status.pruned_before or 0)).any():
+        # Their window's history is final, because the rows behind it are gone.
+        if not reread:
+            rows = table[ID].filter(old).to_pylist()
+            inbox.reject(connection, job.id, PREDICTIONS, "keep_rows", "too_old", rows, now)
+        table, keys = table.filter(~old), keys[~old]
+    standing = np.zeros(len(table), bool)
+    standing[latest_per_id(table)] = True
+    duplicate = ~standing & (not reread)
+    homes = np.full(len(table), ids.UNKNOWN)
+    if status.rows:
+        homes[standing] = ids.windows_of(connection, job.id, plain(table[ID]).filter(standing))
+    duplicate |= (homes != ids.UNKNOWN) & (not again)
+    orphans = []
+    for home, rows in by_key(homes):
+        if home != ids.UNKNOWN:
+            standing[rows], labels = _make_room(connection, job.id, home, table.take(rows))
+            orphans += labels
+    for key, rows in by_key(keys[duplicate]):
+        chunks.mark_dirty(connection, job.id, key, duplicates=len(rows))
+    new = int(np.count_nonzero(standing & (homes == ids.UNKNOWN)))
+    monitors.count(connection, job.id, rows=new, duplicates=int(duplicate.sum()))
+    if not standing.all():
+        table, keys = table.filter(standing), keys[standing]
+    if not len(table):
+        return
+    for key, own in split(table, keys):
+        ids.place(connection, job.id, plain(own[ID]), key)
+        for version, part in _by_version(own, job.settings.columns.version):
+            chunks.add(connection, job.id, Chunk(key, PREDICTIONS, part, version))
+    monitors.change(connection, job.id, predictions_arrived=now)
+    if status.early_labels:
+        orphans.append(ids.take_early(connection, job.id, plain(table[ID])))
+        monitors.count(connection, job.id, early_labels=-len(orphans[-1]))
+    if any(orphans):
+        store_labels(connection, job, stack(orphans), False, now)
+
+
+def _make_room(
+    connection: Connection, monitor: int, window: int, incoming: pa.Table
+) -> tuple[np.ndarray, list[pa.Table]]:
+    """Take out of a window the rows that `incoming` replaces.
+
+    Returns flags for the incoming rows that replace one, and the labels of those rows.
+    """
+    stored = chunks.load(connection, monitor, window)
+    both = stack([*(chunk.rows for chunk in stored if chunk.kind == PREDICTIONS), incoming])
+    old, new = both[: -len(incoming)], both[-len(incoming) :]
+    old = old.take(pc.index_in(new[ID], plain(old[ID])))
+    wins = ~equal_rows(old, new) & (np.asarray(new[TIME]) >= np.asarray(old[TIME]))
+    leaving, labels = plain(new[ID]).filter(wins), []
+    for chunk in stored if wins.any() else ():
+        leaves = np.asarray(pc.is_in(chunk.rows[ID], leaving))
+        if leaves.any():
+            labels += [chunk.rows.filter(leaves)] if chunk.kind == LABELS else []
+            chunks.replace(connection, monitor, [chunk], chunk.part(~leaves))
+    if wins.any():
+        ids.forget(connection, monitor, leaving)
+    return wins, labels
+
+
+def store_labels(
+    connection: Connection, job: Job, labels: pa.Table, reread: bool, now: datetime
+) -> None:
+    labels, fresh = labels.take(latest_per_id(labels)), False
+    for home, own in split(labels, ids.windows_of(connection, job.id, plain(labels[ID]))):
+        if home == ids.UNKNOWN:
+            before = ids.take_early(connection, job.id, plain(own[ID]))
+            own = stack([before, own])
+            own = own.take(latest_per_id(own))
+            ids.keep_early(connection, job.id, own, now)
+            monitors.count(connection, job.id, early_labels=len(own) - len(before))
+            continue
+        if reread and (known := current_labels(chunks.load(connection, job.id, home, kind=LABELS))):
+            own = own.filter(~equal_rows(known.take(pc.index_in(own[ID], plain(known[ID]))), own))
+        if len(own):
+            chunks.add(connection, job.id, Chunk(home, LABELS, own))
+            fresh = True
+    if fresh:
+        monitors.change(connection, job.id, labels_arrived=now)
+
+
+def by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key with its positions, in order."""
+    order = np.argsort(keys, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+        yield int(keys[rows[0]]), rows
+
+
+def split(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
+    for key, rows in by_key(keys):
+        together = rows[-1] - rows[0] == len(rows) - 1
+        yield key, table.slice(rows[0], len(rows)) if together else table.take(rows)
+
+
+def _by_version(table: pa.Table, column: str | None) -> list[tuple[str, pa.Table]]:
+    if column is None:
+        return [("", table)]
+    versions, positions = distinct(as_ids(table[column]))
+    return [(versions[index], own) for index, own in split(table, positions)]

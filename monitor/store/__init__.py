@@ -1,0 +1,1 @@
+"""Tables and every query. Functions take a connection; callers own the transaction."""

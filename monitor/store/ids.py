@@ -1,0 +1,80 @@
+"""Which window each id is in, and labels that came before their prediction.
+
+Ids travel as one JSON array per statement, which is many times quicker than a statement per id.
+"""
+
+import json
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlalchemy import Connection, delete, text
+
+from monitor.core.rows import ID, LABEL, TIME
+from monitor.store import tables as t
+
+UNKNOWN = -1
+
+
+def _listed(connection: Connection) -> str:
+    """SQL for the array `:ids` as a table `listed` with the columns `key` and `value`."""
+    if connection.dialect.name == "sqlite":
+        return "json_each(:ids) AS listed"
+    return "json_array_elements_text(CAST(:ids AS json)) WITH ORDINALITY AS listed(value, key)"
+
+
+def _as_json(ids: pa.Array) -> str:
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(ids)], ids), '","')[0].as_py()
+    plain = joined.isprintable() and "\\" not in joined and joined.count('"') == 2 * len(ids) - 2
+    return f'["{joined}"]' if plain else json.dumps(ids.tolist())
+
+
+def windows_of(connection: Connection, monitor: int, ids: pa.Array) -> np.ndarray:
+    """Each id's window, or UNKNOWN."""
+    if not len(ids):
+        return np.zeros(0, np.int64)
+    sqlite = connection.dialect.name == "sqlite"
+    found = f"""coalesce(
+        (SELECT "window" FROM row_ids WHERE monitor_id = :monitor AND id = listed.value), {UNKNOWN}
+    )"""
+    joined = f"group_concat({found})" if sqlite else f"string_agg({found}::text, ',' ORDER BY key)"
+    query = text(f"SELECT {joined} FROM {_listed(connection)}")
+    answer = connection.scalar(query, {"monitor": monitor, "ids": _as_json(ids)})
+    return np.asarray(pc.split_pattern(pa.array([answer]), ",").values.cast(pa.int64()))
+
+
+def place(connection: Connection, monitor: int, ids: pa.Array, window: int) -> None:
+    """Record ids that are not there yet."""
+    query = f"INSERT INTO row_ids SELECT :monitor, value, :window FROM {_listed(connection)}"
+    connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids), "window": window})
+
+
+def forget(connection: Connection, monitor: int, ids: pa.Array) -> None:
+    query = f"""DELETE FROM row_ids
+        WHERE monitor_id = :monitor AND id IN (SELECT value FROM {_listed(connection)})"""
+    connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids)})
+
+
+def take_early(connection: Connection, monitor: int, ids: pa.Array) -> pa.Table:
+    """Remove and return the waiting labels of these ids."""
+    query = f"""DELETE FROM early_labels
+        WHERE monitor_id = :monitor AND id IN (SELECT value FROM {_listed(connection)})
+        RETURNING id, label, time"""
+    rows = connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids)}).all()
+    schema = pa.schema({ID: pa.string(), LABEL: pa.string(), TIME: pa.int64()})
+    return pa.table([[row[index] for row in rows] for index in range(3)], schema=schema)
+
+
+def keep_early(connection: Connection, monitor: int, labels: pa.Table, now: datetime) -> None:
+    """Keep labels, each id once, that are not waiting yet."""
+    rows = zip(*(labels[name].to_pylist() for name in (ID, LABEL, TIME)), strict=True)
+    connection.execute(
+        t.early_labels.insert().values(monitor_id=monitor, arrived=now),
+        [{"id": id_, "label": label, "time": time} for id_, label, time in rows],
+    )
+
+
+def drop_early(connection: Connection, monitor: int, before: datetime) -> int:
+    old = (t.early_labels.c.monitor_id == monitor) & (t.early_labels.c.arrived < before)
+    return connection.execute(delete(t.early_labels).where(old)).rowcount

@@ -1,0 +1,95 @@
+"""Incidents, and how far each check has judged."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, or_, select, update
+
+from monitor.core.errors import InputError
+from monitor.core.incidents import Culprit, Incident
+from monitor.store import tables as t
+
+_ALL = select(t.incidents, t.monitors.c.name.label("monitor")).join(t.monitors)
+# What a check decides. The other columns are people's, and a poll must not overwrite them.
+_FOUND = ("summary", "segment", "evidence", "onset", "last_seen", "resolved", "resolution")
+
+
+def _incident(row: Row[Any]) -> Incident:
+    fields = row._asdict()
+    del fields["monitor_id"]
+    return Incident(**fields | {"culprits": [Culprit(**culprit) for culprit in row.culprits]})
+
+
+def find(
+    connection: Connection,
+    monitor: int | None = None,
+    *,
+    only_open: bool = False,
+    lasting_past: datetime | None = None,
+) -> list[Incident]:
+    """Oldest first. `lasting_past` drops those that recovered before then."""
+    c = t.incidents.c
+    query = _ALL.order_by(c.detected, c.id)
+    if monitor is not None:
+        query = query.where(c.monitor_id == monitor)
+    if only_open:
+        query = query.where(c.resolved.is_(None))
+    if lasting_past:
+        kept = or_(c.resolved.is_(None), c.resolved >= lasting_past, c.resolution == "accepted")
+        query = query.where(kept)
+    return [_incident(row) for row in connection.execute(query)]
+
+
+def get(connection: Connection, incident: int) -> Incident:
+    found = 0 < incident < 2**63 and connection.execute(_ALL.where(t.incidents.c.id == incident))
+    if not (row := found and found.first()):
+        raise InputError(f"No incident {incident}. `monitor incidents` lists them.")
+    return _incident(row)
+
+
+def save(connection: Connection, monitor: int, incident: Incident) -> Incident:
+    values = {name: getattr(incident, name) for name in _FOUND}
+    values["culprits"] = [vars(culprit) for culprit in incident.culprits]
+    if incident.id is not None:
+        # Someone may have accepted it while the check ran.
+        connection.execute(update(t.incidents).filter_by(id=incident.id, resolved=None), values)
+        return incident
+    fixed = ("series_id", "check", "key", "severity", "detected")
+    values |= {name: getattr(incident, name) for name in fixed} | {"monitor_id": monitor}
+    return replace(
+        incident, id=connection.scalar(t.incidents.insert().returning(t.incidents.c.id), values)
+    )
+
+
+def change(connection: Connection, incident: int, **values: Any) -> Incident:
+    get(connection, incident)
+    connection.execute(update(t.incidents).filter_by(id=incident).values(values))
+    return get(connection, incident)
+
+
+def move(connection: Connection, old_series: int, new_series: int) -> None:
+    connection.execute(
+        update(t.incidents).filter_by(series_id=old_series), {"series_id": new_series}
+    )
+
+
+def judged_until(connection: Connection, series: int) -> dict[str, datetime]:
+    """By check: the end of the last window that it judged."""
+    query = select(t.verdicts.c.check, t.verdicts.c.judged_until).filter_by(series_id=series)
+    return {row.check: row.judged_until for row in connection.execute(query)}
+
+
+def set_judged(connection: Connection, series: int, ends: dict[str, datetime]) -> None:
+    connection.execute(delete(t.verdicts).filter_by(series_id=series))
+    rows = [{"series_id": series, "check": name, "judged_until": end} for name, end in ends.items()]
+    if rows:
+        connection.execute(t.verdicts.insert(), rows)
+
+
+def rewind(connection: Connection, series: int, start: datetime, keep: Sequence[str] = ()) -> None:
+    """Have the windows from `start` on judged again, except by the checks in `keep`."""
+    c = t.verdicts.c
+    later = (c.series_id == series) & (c.judged_until > start) & c.check.not_in(keep)
+    connection.execute(update(t.verdicts).where(later).values(judged_until=start))

@@ -1,0 +1,83 @@
+"""A monitor's own row: its status and counters, and its sources' cursors."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, select, update
+
+from monitor.core.status import Status
+from monitor.store import tables as t
+from monitor.store.database import upsert
+
+
+def register(connection: Connection, name: str, windowing: str) -> Row[Any]:
+    values = {"name": name, "windowing": windowing, "created": datetime.now(UTC)}
+    connection.execute(upsert(connection, t.monitors).values(values).on_conflict_do_nothing())
+    # Until there are rows, the window is free to change.
+    connection.execute(update(t.monitors).filter_by(name=name, rows=0).values(windowing=windowing))
+    return connection.execute(select(t.monitors).where(t.monitors.c.name == name)).one()
+
+
+def find(connection: Connection, name: str) -> Row[Any] | None:
+    return connection.execute(select(t.monitors).where(t.monitors.c.name == name)).first()
+
+
+def get(connection: Connection, monitor: int) -> Row[Any]:
+    return connection.execute(select(t.monitors).where(t.monitors.c.id == monitor)).one()
+
+
+def status(connection: Connection, monitor: int, expects_labels: bool) -> Status:
+    row = get(connection, monitor)
+    return Status(
+        now=datetime.now(UTC),
+        started=row.created,
+        predictions_arrived=row.predictions_arrived,
+        labels_arrived=row.labels_arrived,
+        failing_since=row.failing_since,
+        error=row.error,
+        expects_labels=expects_labels,
+        early_labels=row.early_labels,
+    )
+
+
+def by_name(connection: Connection) -> dict[str, Row[Any]]:
+    return {row.name: row for row in connection.execute(select(t.monitors))}
+
+
+def change(connection: Connection, monitor: int, **values: Any) -> None:
+    connection.execute(update(t.monitors).where(t.monitors.c.id == monitor).values(values))
+
+
+def count(connection: Connection, monitor: int, **amounts: int) -> None:
+    if any(amounts.values()):
+        change(connection, monitor, **{name: t.monitors.c[name] + n for name, n in amounts.items()})
+
+
+def cursor(connection: Connection, monitor: int, stream: str) -> dict[str, Any]:
+    own = (t.cursors.c.monitor_id == monitor) & (t.cursors.c.stream == stream)
+    rows = connection.execute(select(t.cursors.c.key, t.cursors.c.value).where(own))
+    return {key: value for key, value in rows}  # noqa: C416
+
+
+def move_cursor(
+    connection: Connection, monitor: int, stream: str, changes: Mapping[str, Any]
+) -> None:
+    for key, value in changes.items():
+        place = {"monitor_id": monitor, "stream": stream, "key": key}
+        connection.execute(delete(t.cursors).filter_by(**place))
+        if value is not None:
+            connection.execute(t.cursors.insert(), place | {"value": value})
+
+
+def forget_cursors(connection: Connection, monitor: int) -> None:
+    connection.execute(delete(t.cursors).filter_by(monitor_id=monitor))
+
+
+def last_report(connection: Connection, report: str) -> datetime | None:
+    return connection.scalar(select(t.report_runs.c.last_run).filter_by(report=report))
+
+
+def note_report(connection: Connection, report: str, time: datetime) -> None:
+    connection.execute(delete(t.report_runs).filter_by(report=report))
+    connection.execute(t.report_runs.insert(), {"report": report, "last_run": time})

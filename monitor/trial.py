@@ -1,0 +1,111 @@
+"""`monitor check`: the real steps on each monitor's first rows, in a database that is thrown away."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from monitor.config import build_notifiers
+from monitor.contracts import Batch, Request, Source
+from monitor.core.errors import describe
+from monitor.core.window import mismatched
+from monitor.executors import Threads
+from monitor.job import Job
+from monitor.polling import poll
+from monitor.reports.building import load_sections
+from monitor.settings import Settings
+from monitor.store import monitors, windows
+from monitor.store.database import Database
+from monitor.web.access import require_tokens
+
+TRIED_ROWS = 5000
+Result = tuple[str, bool, str]  # subject, whether it passed, remark
+
+
+class FirstRows(Source, frozen=True):
+    source: Source
+    most: int
+
+    def read(self, request: Request) -> Iterator[Batch]:
+        left = self.most
+        for batch in self.source.read(request):
+            yield replace(batch, rows=batch.rows and batch.rows[:left])
+            if (left := left - len(batch.rows or ())) <= 0:
+                return
+
+
+def try_out(settings: Settings) -> Iterator[Result]:
+    require_tokens(settings)
+    jobs = [Job.from_settings(own, settings.folder) for own in settings.monitors]
+    notifiers = build_notifiers(settings)
+    for report in settings.reports:
+        load_sections(report.sections, settings.folder)
+    yield "settings", True, f"valid; notifiers: {', '.join(notifiers) or 'none'}"
+    if not (url := settings.database.get_secret_value()).startswith("sqlite"):
+        try:
+            with closing(Database(url)) as db, db.read():
+                yield "database", True, "reached"
+        except Exception as error:
+            yield "database", False, describe(error)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(f"sqlite:///{Path(folder, 'db')}")) as db,
+    ):
+        db.upgrade()
+        for job in jobs:
+            yield from ((job.name, passed, remark) for passed, remark in _try(job, db))
+
+
+def _try(job: Job, db: Database) -> Iterator[tuple[bool, str]]:
+    if "reference" in job.sources and job.sources["reference"].accepts_push:
+        del job.sources["reference"]
+    for stream, most in (("predictions", TRIED_ROWS), ("labels", 20 * TRIED_ROWS)):
+        if stream in job.sources and not job.sources[stream].accepts_push:
+            job.sources[stream] = FirstRows(source=job.sources[stream], most=most)
+    errors = poll(job, db, Threads(), routes={}).errors
+    yield from ((False, error) for error in dict.fromkeys(errors.values()))
+    if errors:
+        return
+    with db.read() as connection:
+        status = monitors.get(connection, job.id)
+        own = [
+            w
+            for span in windows.spans(connection, job.id)
+            for w in windows.load(connection, span.id, stats=True)
+        ]
+    for scorer in job.scorers.values():
+        card = scorer.series.card
+        how = f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact"
+        fidelity = f"; fidelity R2 {card['fidelity']:.3f}" if card["fidelity"] is not None else ""
+        yield (
+            True,
+            f"{card['description']}; {len(scorer.series.features)} features; {how}{fidelity}",
+        )
+    if not status.rows:
+        yield job.sources["predictions"].accepts_push, "no predictions yet"
+        return
+    aside = "".join(f"; {count} set aside as {reason}" for reason, count in status.rejected.items())
+    labelled = sum(window.labelled for window in own)
+    yield True, f"tried {status.rows:,} rows, of which {labelled:,} have a label{aside}"
+    if status.early_labels and not labelled and status.rows < TRIED_ROWS:
+        yield False, f"none of {status.early_labels:,} labels matches a prediction. Check the ids."
+    compared, differing = (
+        sum(w.stats.get(key, 0) for w in own) for key in ("compared", "mismatched")
+    )
+    if mismatched(differing, compared):
+        yield (
+            False,
+            (
+                f"the model does not reproduce the logged prediction in {differing:,} of {compared:,} rows, so its "
+                "attributions would be wrong. Check its version, and how features are encoded in the log."
+            ),
+        )
+    elif job.model:
+        agrees = f"the model reproduces the logged prediction in {compared - differing:,} of {compared:,} rows"
+        yield (
+            True,
+            agrees
+            if compared
+            else "set columns.prediction to have the model compared with the log",
+        )

@@ -1,0 +1,233 @@
+"""Builds a `View` from the store. It only reads, and takes no lock, so polling never waits for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from sqlalchemy import Connection
+
+from monitor import fitting
+from monitor.config import build
+from monitor.contracts import ModelLoader
+from monitor.core.attribution import Attributor
+from monitor.core.durations import format_duration
+from monitor.core.errors import InputError, NotApplicable
+from monitor.core.history import memory
+from monitor.core.incidents import Incident
+from monitor.core.rows import ID, Rows, lottery, lowest
+from monitor.core.series import Series, sample_size
+from monitor.core.trace import make_trace
+from monitor.core.values import array_of, as_ids, stack
+from monitor.core.view import Period, View
+from monitor.core.window import Window
+from monitor.core.windowing import to_key
+from monitor.job import Job
+from monitor.joining import concatenate, current_labels, join, rows_of, with_labels
+from monitor.store import chunks, ids, incidents, monitors, windows
+from monitor.store import series as stored
+from monitor.store.database import Database
+
+MAX_DRAWN_WINDOWS = 10_000
+SAMPLED_WINDOWS = 14
+# Rows read for a sample, as a multiple of its size, once three windows have been read.
+READ_FACTOR = 20
+STATS_CELLS = 60_000
+
+
+@dataclass(frozen=True)
+class Viewer:
+    job: Job
+    db: Database
+
+    def view(
+        self,
+        period: timedelta = timedelta(days=7),
+        shown: timedelta | None = None,
+        incident: Incident | None = None,
+        segment: str | None = None,
+        row: str | None = None,
+    ) -> View:
+        """The newest `period` against the reference, or an incident's before and after.
+
+        `shown` is how much history to draw; `segment`, as `column=value`, narrows that history.
+        """
+        job, windowing = self.job, self.job.settings.windowing
+        with self.db.read() as connection:
+            status = monitors.find(connection, job.name)
+            spans = windows.spans(connection, status.id) if status else []
+            if not status or not spans:
+                raise NotApplicable(
+                    (status and status.error) or "No predictions have been stored yet."
+                )
+            job.id = status.id
+            span = next((s for s in spans if incident and s.id == incident.series_id), spans[-1])
+            series, end = job.series(connection, span.id), windowing.end_of(span.last)
+            start, before = (
+                min(windowing.start_of(end - period), span.last),
+                self._reference(series),
+            )
+            first, last = end - shown if shown else None, None
+            if incident and incident.series_id:
+                start, end = incident.onset, min(end, incident.last_seen)
+                context = min(max(2 * (end - start), 45 * windowing.size), 400 * windowing.size)
+                first, last, spans = start - context, end + 14 * windowing.size, [span]
+                if span.first < start:
+                    before = self._period("before", series, start - 30 * windowing.size, start)
+            parts = [(s.names, self._drawn(connection, s.id, first, last, segment)) for s in spans]
+            if not any(own for _, own in parts):
+                raise NotApplicable("No window in this range has rows.")
+            trace = make_trace(parts, windowing)
+            found = incidents.find(connection, job.id, lasting_past=start)
+            pipeline = monitors.status(connection, job.id, "labels" in job.sources)
+        later = sorted(spans, key=lambda s: (s.first, s.id))[1:]
+        return View(
+            monitor=job.name,
+            series=series,
+            windowing=windowing,
+            status=pipeline,
+            trace=trace,
+            versions=[
+                (s.first, s.version or "new model") for s in later if s.first >= trace.starts[0]
+            ],
+            incidents=[one for one in found if not one.resolved or one.resolved >= start],
+            before=before,
+            after=self._period("after" if incident else "now", series, start, end),
+            span=(max(start, span.first), end),
+            settings=job.settings.model_dump(include={"task", "threshold", "explain_rows"})
+            | {"window": format_duration(windowing.size)},
+            load_model=partial(self._model, series),
+            load_rivals=partial(self._rivals, series, [s.version for s in spans]),
+            load_row=lambda name: self.row(name)[0],
+            group_columns=job.group_columns,
+            incident=incident,
+            chosen_row=self.row(row)[0] if row else None,
+        )
+
+    def row(self, row_id: str) -> tuple[Rows, Series]:
+        wanted = as_ids(array_of([row_id]))
+        with self.db.read() as connection:
+            status = monitors.find(connection, self.job.name)
+            usable = status and wanted[0].is_valid and "\0" not in row_id
+            key = (
+                ids.windows_of(connection, status.id, wanted)[0]
+                if status and usable
+                else ids.UNKNOWN
+            )
+            own = chunks.load(connection, status.id, int(key)) if status else []
+            for chunk in (chunk for chunk in own if chunk.series_id):
+                if (flags := np.asarray(pc.is_in(chunk.rows[ID], wanted))).any():
+                    series = self.job.series(connection, chunk.series_id or 0)
+                    labels = [chunk for chunk in own if chunk.kind == chunks.LABELS]
+                    rows = join([chunk.part(flags), *labels], series, self.job.settings.columns)
+                    assert rows is not None
+                    return rows, series
+        raise InputError(f'"{self.job.name}" has no explained row with the id "{row_id}".')
+
+    def _drawn(
+        self,
+        connection: Connection,
+        series: int,
+        since: datetime | None,
+        until: datetime | None,
+        segment: str | None,
+    ) -> list[Window]:
+        if not segment:
+            return windows.load(connection, series, since, until, last=MAX_DRAWN_WINDOWS)
+        column, _, value = segment.partition("=")
+        whole = windows.load(connection, series, since, until, last=400, stats=True)
+        return [w.groups[column][value] for w in whole if value in w.groups.get(column, {})]
+
+    def _reference(self, series: Series) -> Period:
+        def rows() -> Rows:
+            with self.db.read() as connection:
+                positions, explained = stored.reference_sample(connection, series.id)
+                table = stored.reference_rows(connection, series.id).take(positions)
+            return rows_of(
+                table, explained, series.features, series.labels, self.job.settings.columns
+            )
+
+        def own_windows() -> Sequence[Window]:
+            with self.db.read() as connection:
+                return series.reference or windows.load(connection, series.id, first=7, stats=True)
+
+        return Period("reference", rows, own_windows, own_windows)
+
+    def _period(self, name: str, series: Series, since: datetime, until: datetime) -> Period:
+        def load(**options: Any) -> list[Window]:
+            with self.db.read() as connection:
+                return windows.load(connection, series.id, since, until, **options)
+
+        most = min(memory(self.job.settings.windowing), max(30, STATS_CELLS // len(series.names)))
+        rows = partial(self._sample, series, since, until)
+        return Period(name, rows, partial(load, last=most, stats=True), load)
+
+    def _sample(self, series: Series, since: datetime, until: datetime) -> Rows | None:
+        """Rows from a seeded choice of windows, in proportion to their size."""
+        size, tables, parts = sample_size(series), [], []
+        with self.db.read() as connection:
+            sizes = chunks.sizes(connection, self.job.id, series_id=series.id)
+            sizes = [own for own in sizes if to_key(since) <= own[0] < to_key(until)]
+            sizes = [sizes[at] for at in np.random.default_rng(0).permutation(len(sizes))]
+            total = np.cumsum([rows for _, _, rows in sizes])
+            wanted = max(SAMPLED_WINDOWS, min(int(np.searchsorted(total, size)) + 1, 100))
+            count = min(wanted, max(3, int(np.searchsorted(total, READ_FACTOR * size))), len(sizes))
+            for key, _, _ in sizes[:count]:
+                own = chunks.load(connection, self.job.id, key)
+                labels = current_labels(own)
+                for chunk in own:
+                    if chunk.series_id == series.id and chunk.explained:
+                        explained = chunk.explained
+                        usable = np.isfinite(explained.coupled[:, 0] + explained.output.sum(axis=1))
+                        tickets = np.where(usable, lottery(chunk.rows[ID]), np.iinfo(np.uint64).max)
+                        share = int(np.ceil(size * len(usable) / total[count - 1]))
+                        chosen = usable & lowest(tickets, share)
+                        tables.append(with_labels(chunk.rows.filter(chosen), labels))
+                        parts.append(explained[chosen])
+        if not tables:
+            return None
+        return rows_of(
+            stack(tables),
+            concatenate(parts),
+            series.features,
+            series.labels,
+            self.job.settings.columns,
+        )
+
+    def _fit(self, loader: ModelLoader | None, series: Series) -> fitting.Fit:
+        model = loader and fitting.load_model(loader, loader.revision(), self.job)
+        with self.db.read() as connection:
+            reference = stored.reference_rows(connection, series.id)
+        return fitting.fit(self.job, model, reference, "The reference")
+
+    def _model(self, series: Series) -> Attributor:
+        loaded = self.job.scorers.get(series.version)
+        if loaded and loaded.series.id == series.id:
+            return loaded.engine.attributor
+        fit = self._fit(self.job.model_for(series.version), series)
+        if not fit.is_model_of(series):
+            raise NotApplicable(
+                "This needs the model that served these rows, which has been replaced."
+            )
+        return fit.engine.attributor
+
+    def _rivals(self, series: Series, versions: Sequence[str]) -> dict[str, Attributor]:
+        """Challengers, and the last other versions whose models are still there."""
+        job = self.job
+        loaders = {
+            name: build("models", own, job.folder, name)
+            for name, own in job.settings.challengers.items()
+        }
+        if job.model and job.model_per_version:
+            others = {v: job.model_for(v) for v in versions[-4:] if v != series.version}
+            loaders |= {
+                v: loader
+                for v, loader in others.items()
+                if loader and loader.revision() != "absent"
+            }
+        return {
+            name: self._fit(loader, series).engine.attributor for name, loader in loaders.items()
+        }

@@ -1,0 +1,1 @@
+"""HTTP: metrics, the API and the dashboard."""

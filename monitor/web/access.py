@@ -1,0 +1,116 @@
+"""Who may read and write, and how much they may send."""
+
+import base64
+import hmac
+import ipaddress
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from monitor.core.errors import InputError
+from monitor.settings import Settings
+
+MAX_BODY_BYTES = 32 << 20
+TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."
+PROBES = ("/healthz", "/readyz")
+RESPONSE_HEADERS = {
+    # Vega compiles its expressions, hence `unsafe-eval`; no script can come from the page itself.
+    "Content-Security-Policy": "default-src 'self'; script-src 'self' 'unsafe-eval'; "
+    "style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+}
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def require_tokens(settings: Settings) -> None:
+    if not is_loopback(settings.address[0]) and not (settings.tokens.read or settings.tokens.write):
+        raise InputError(
+            f"Listening on {settings.listen} needs a token. Set tokens.read and tokens.write, such "
+            "as `tokens: {read: '${MONITOR_READ_TOKEN}'}`, or listen on 127.0.0.1."
+        )
+
+
+class Guard:
+    """ASGI middleware in front of everything."""
+
+    def __init__(self, app: ASGIApp, settings: Callable[[], Settings]) -> None:
+        self._app, self._settings = app, settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY_BYTES:
+                raise HTTPException(413, TOO_LARGE)
+            return message
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(RESPONSE_HEADERS)
+            await send(message)
+
+        app = self._app
+        if scope["type"] == "http" and scope["path"] not in PROBES:
+            writes = scope["method"] not in ("GET", "HEAD")
+            if refusal := _refusal(Headers(scope=scope), writes, self._settings()):
+                ask = (
+                    {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'}
+                    if refusal[0] == 401
+                    else {}
+                )
+                app = JSONResponse({"detail": refusal[1]}, refusal[0], ask)
+        await app(scope, counted, with_headers)
+
+
+def _refusal(headers: Headers, writes: bool, settings: Settings) -> tuple[int, str] | None:
+    host, public, tokens = headers.get("host", ""), urlsplit(settings.url).netloc, settings.tokens
+    # A page on another site can make the browser send requests here, with any saved password.
+    origin, foreign = (
+        headers.get("origin"),
+        headers.get("sec-fetch-site") in ("cross-site", "same-site"),
+    )
+    followed_link = not writes and headers.get("sec-fetch-dest") == "document"
+    if (origin and origin.partition("://")[2] not in (host, public)) or (
+        foreign and not followed_link
+    ):
+        return 403, "Requests from other sites are refused."
+    if tokens.read or tokens.write:
+        given = _token(headers.get("authorization", ""))
+        may_read, may_write = _matches(given, tokens.read), _matches(given, tokens.write)
+        if not (may_read or may_write):
+            return 401, "Send a token, as `Authorization: Bearer` or as a browser's password."
+        if writes and not may_write:
+            return 403, "This needs the write token."
+    # A site can also point its own name at 127.0.0.1, but the Host header then gives it away.
+    elif host != public and not is_loopback(host.rpartition(":")[0].strip("[]") or host):
+        return 403, "Unknown host name. Use 127.0.0.1, or set public_url."
+    length = headers.get("content-length", "")
+    return (413, TOO_LARGE) if length.isdecimal() and int(length) > MAX_BODY_BYTES else None
+
+
+def _token(authorization: str) -> bytes:
+    scheme, _, value = authorization.partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(value).partition(b":")[2]
+    return value.encode() if scheme.lower() == "bearer" else b""
+
+
+def _matches(given: bytes, token: SecretStr | None) -> bool:
+    return token is not None and hmac.compare_digest(given, token.get_secret_value().encode())

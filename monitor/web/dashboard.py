@@ -1,0 +1,120 @@
+"""The dashboard's routes. Pages are rendered here; the browser only draws the charts."""
+
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import HTMLResponse
+
+from monitor.core.blocks import Table
+from monitor.core.durations import format_duration, parse_duration
+from monitor.core.errors import InputError
+from monitor.core.row_story import story_blocks
+from monitor.registry import plugin_class
+from monitor.reports.building import section_names
+from monitor.reports.drawing import templates
+from monitor.store import windows
+from monitor.viewing import Viewer
+from monitor.web import api, pages
+
+RANGES = ("7d", "30d", "90d", "365d")
+
+router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
+
+
+def render(template: str, **values: Any) -> str:
+    return (
+        templates()
+        .get_template(template)
+        .render(ago=pages.ago, sparkline=pages.sparkline, **values)
+    )
+
+
+@router.get("/")
+def overview(daemon: api.Running) -> str:
+    return render("overview.html", cards=pages.overview(daemon))
+
+
+@router.get("/monitors/{name}")
+def monitor(viewer: api.Named, range: str = "", segment: str = "", search: str = "") -> str:
+    if range and range not in RANGES:
+        raise HTTPException(422, f"range must be one of {', '.join(RANGES)}.")
+    blocks = api.monitor_page(viewer, parse_duration(range) if range else None, segment, search)
+    chosen = {"range": range, "segment": segment, "search": search}
+    return render(
+        "monitor.html",
+        **_tabs(viewer),
+        blocks=blocks,
+        chosen=chosen,
+        ranges=RANGES,
+        segments=_segments(viewer),
+    )
+
+
+@router.get("/monitors/{name}/sections/{section}")
+def section(
+    viewer: api.Named,
+    section: str,
+    daemon: api.Running,
+    period: api.Length = timedelta(days=7),
+    incident: int | None = None,
+    row: str | None = None,
+) -> str:
+    around = api.find_incident(incident, daemon) if incident else None
+    part = api.section_part(viewer, section, period, around, row)
+    chosen = {"period": period, "incident": incident}
+    periods = {parse_duration(text): text for text in ("1d", *RANGES)}
+    periods.setdefault(period, format_duration(period))
+    return render("section.html", **_tabs(viewer), part=part, chosen=chosen, periods=periods)
+
+
+@router.get("/monitors/{name}/row")
+def row(viewer: api.Named, id: str) -> str:
+    story = api.one_row(viewer, id)
+    values = Table(["feature", "value"], list(story["features"].items()), "Inputs")
+    return render(
+        "row.html", name=viewer.job.name, story=story, blocks=[*story_blocks(story), values]
+    )
+
+
+@router.get("/incidents/{number}")
+def incident(incident: api.Numbered, daemon: api.Running) -> str:
+    return render("incident.html", incident=incident, blocks=api.incident_page(incident, daemon))
+
+
+@router.get("/vega.js")
+def vega() -> Response:
+    return Response(
+        _vega_bundle(), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"}
+    )
+
+
+@cache
+def _vega_bundle() -> str:
+    import vl_convert
+
+    return vl_convert.javascript_bundle()
+
+
+def _tabs(viewer: Viewer) -> dict[str, Any]:
+    titles = {}
+    for name in section_names():
+        try:
+            titles[name] = plugin_class("sections", name).title
+        except InputError:  # Its own page says what is wrong with it.
+            titles[name] = name
+    return {"name": viewer.job.name, "tabs": titles}
+
+
+def _segments(viewer: Viewer) -> list[str]:
+    if not viewer.job.group_columns:
+        return []
+    with viewer.db.read() as connection:
+        spans = windows.spans(connection, viewer.job.id)[-1:]
+        recent = [
+            w for span in spans for w in windows.load(connection, span.id, last=7, stats=True)
+        ]
+    return sorted(
+        {f"{column}={value}" for w in recent for column, own in w.groups.items() for value in own}
+    )

@@ -1,0 +1,100 @@
+"""Distributions that have moved away from the reference. It needs no labels, and pages nobody."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from monitor.contracts import Check, RunsOn
+from monitor.core.distances import DISTANCES, in_spreads
+from monitor.core.history import History, gather, run_start
+from monitor.core.incidents import Culprit, Finding
+from monitor.core.series import Series
+from monitor.core.window import Window
+
+# Each is about what a normal distribution gives when it moves by a third of its spread.
+LIMITS = {"psi": 0.1, "jensen_shannon": 0.135, "chi_square": 0.155, "ks": 0.13, "wasserstein": 0.33}
+PREDICTION = "the prediction"
+
+
+class Drift(Check, frozen=True):
+    """One incident for all that moved, ranked by how far it moves the model's output."""
+
+    runs_on: ClassVar[RunsOn] = "rows"
+
+    distance: Literal["psi", "jensen_shannon", "chi_square", "ks", "wasserstein"] = "psi"
+    limit: float | None = Field(None, gt=0, description="Default: a shift of a third of a spread.")
+    windows: int = Field(2, ge=1, description="Windows in a row that must be past the limit.")
+
+    def evaluate(self, history: History) -> list[Finding]:
+        series, incident = history.model, history.open.get("drift")
+        windows = [window for window in history.usable() if "shap_drift" in window.stats]
+        if len(windows) < self.windows:
+            return []
+        names = [
+            *(f.name for f in series.features),
+            *series.names,
+            *[PREDICTION] * len(series.profile.predictions),
+        ]
+        distances = self._distances(windows, series)
+        past = distances > self._bar(windows, series)
+        moved = past[-self.windows :].all(axis=0)
+        if not moved.any():
+            still = (
+                incident and past[-self.windows :, np.isin(names, incident.evidence["moved"])].any()
+            )
+            return [incident.as_finding()] if incident and still else []
+        # Wasserstein distance of SHAP values is in the output's own units.
+        pull = np.nan_to_num(gather(windows[-self.windows :], "shap_drift")[..., -1].mean(axis=0))
+        weight = dict(zip(series.names, pull, strict=True))
+        weight |= {
+            f.name: pull[at]
+            for f, at in zip(series.features, series.feature_of_column, strict=True)
+        }
+        sizes: dict[str, float] = {}
+        for at in np.flatnonzero(moved):
+            sizes.setdefault(names[at], float(distances[-1, at]))
+        ranked = sorted(sizes, key=lambda name: -weight.get(name, -1))
+        onset = incident.onset if incident else run_start(windows, past[:, moved].any(axis=1))
+        shown = ", ".join(
+            f"{name if name == PREDICTION else chr(34) + name + chr(34)} ({sizes[name]:.2g})"
+            for name in ranked[:3]
+        )
+        more = f" and {len(ranked) - 3} more" if ranked[3:] else ""
+        summary = (
+            f"Moved away from the reference since {history.windowing.show(onset)}, by "
+            f"{self.distance}: {shown}{more}. This alone is no sign of harm."
+        )
+        culprits = [Culprit(name) for name in ranked[:20] if name != PREDICTION]
+        evidence = {
+            "moved": ranked[:100],
+            self.distance: {name: sizes[name] for name in ranked[:20]},
+        }
+        return [Finding("drift", "info", summary, onset, culprits, evidence=evidence)]
+
+    def _distances(self, windows: Sequence[Window], series: Series) -> np.ndarray:
+        """(windows, inputs + SHAP values + predictions)."""
+        profile, which = series.profile, DISTANCES.index(self.distance)
+        parts = []
+        sketches = {
+            "input": profile.inputs,
+            "shap": profile.shap,
+            "prediction": profile.predictions,
+        }
+        for kind, sketch in sketches.items():
+            own = np.array([window.stats[f"{kind}_drift"][:, which] for window in windows])
+            parts.append(in_spreads(own, sketch) if self.distance == "wasserstein" else own)
+        return np.concatenate(parts, axis=1)
+
+    def _bar(self, windows: Sequence[Window], series: Series) -> np.ndarray:
+        """The limit, on top of what chance gives a window of that size and what the reference showed."""
+        chance = 50 / gather(
+            windows, lambda window: [min(window.rows, series.card["reference_rows"])]
+        )
+        chance = chance if self.distance == "psi" else np.sqrt(chance / 0.1) * LIMITS[self.distance]
+        limit, usual = self.limit or LIMITS[self.distance], np.zeros(1)
+        if reference := [window for window in series.reference if "shap_drift" in window.stats]:
+            usual = np.quantile(np.nan_to_num(self._distances(reference, series)), 0.95, axis=0)
+        floor = np.maximum(chance, usual)
+        return limit + floor if self.distance == "psi" else np.hypot(limit, floor)

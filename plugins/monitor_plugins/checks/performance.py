@@ -1,0 +1,59 @@
+"""Limits on performance metrics, and lasting changes in them."""
+
+import numpy as np
+from pydantic import Field
+
+from monitor.contracts import Check
+from monitor.core.history import History, gather, run_start
+from monitor.core.incidents import Finding
+from monitor.core.level_shifts import LevelShifts
+from monitor.core.metrics import HIGHER_IS_BETTER, MetricName
+from monitor.core.noise import Track
+
+
+class Performance(Check, frozen=True):
+    """A broken limit is critical. A change is a warning, unless a page already explains it."""
+
+    min: dict[MetricName, float] = Field({}, description="Lowest acceptable value, by metric.")
+    max: dict[MetricName, float] = Field({}, description="Highest acceptable value, by metric.")
+    windows: int = Field(2, ge=1, description="Windows in a row that must break a limit.")
+    watch: list[MetricName] | None = Field(None, description="Default: AUC, or else RMSE.")
+    min_change: float = Field(0.05, gt=0, description="Least change, as a part of the usual value.")
+
+    def evaluate(self, history: History) -> list[Finding]:
+        limits = [(name, limit, -1) for name, limit in self.min.items()]
+        limits += [(name, limit, 1) for name, limit in self.max.items()]
+        found = [self._limit(history, *limit) for limit in limits]
+        return [finding for finding in [*found, *self._changes(history)] if finding]
+
+    def _limit(self, history: History, metric: str, limit: float, side: int) -> Finding | None:
+        word = "above" if side > 0 else "below"
+        key = f"{metric} {word}"
+        windows = [w for w in history.usable(labels=True) if w.metrics.get(metric) is not None]
+        broken = side * (gather(windows, lambda window: window.metrics[metric]) - limit) > 0
+        recent, incident = broken[-self.windows :], history.open.get(key)
+        if incident and not recent[-1:].all():
+            return incident.as_finding() if recent.any() else None
+        if not incident and recent.sum() < self.windows:
+            return None
+        onset = incident.onset if incident else run_start(windows, broken)
+        value = windows[-1].metrics[metric]
+        summary = f"{metric} is {value:.4g}, {word} its limit of {limit:g} since {history.windowing.show(onset)}."
+        return Finding(key, "critical", summary, onset, evidence={"value": value, "limit": limit})
+
+    def _changes(self, history: History) -> list[Finding]:
+        watched = self.watch or ["auc" if history.model.baseline.loss.classifies else "rmse"]
+        shifts = LevelShifts(history, labels=True)
+        signs = np.array([-1 if name in HIGHER_IS_BETTER else 1 for name in watched])
+        values = signs * gather(shifts.windows, lambda w: [w.metrics.get(name) for name in watched])
+        track = Track(values, np.zeros_like(values), gather(shifts.windows, lambda w: w.labelled))
+        findings = []
+        for shift in shifts.find(
+            track, watched, lambda before, after: after - before > self.min_change * np.abs(before)
+        ):
+            if shift.key in history.open or not history.is_paged():
+                before, after = signs[shift.index] * shift.before, signs[shift.index] * shift.after
+                since = history.windowing.show(shift.onset)
+                summary = f"{shift.key} went from {before:.4g} to {after:.4g} since {since}."
+                findings.append(shift.finding("warning", summary))
+        return findings

@@ -1,0 +1,128 @@
+"""The served model against its challengers and earlier versions, on the same rows."""
+
+import time
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from monitor.contracts import Section
+from monitor.core import charts as c
+from monitor.core.attribution import Attributor
+from monitor.core.blocks import Block, Chart, Table
+from monitor.core.errors import NotApplicable
+from monitor.core.inputs import Inputs, encode
+from monitor.core.metrics import classifier_metrics, per_class, regression_metrics
+from monitor.core.rows import Rows
+from monitor.core.view import View
+from monitor_plugins.sections.probing import grid_of, ice, permutation_importance, scaled, some
+
+COLUMNS = 8
+
+
+class Comparison(Section, frozen=True):
+    title: ClassVar[str] = "Comparison"
+
+    def build(self, view: View) -> list[Block]:
+        rivals = view.load_rivals()
+        if not rivals:
+            raise NotApplicable("Name other models under `challengers`.")
+        models, rows = {"(served)": view.model} | rivals, some(view.after.labelled, 2000)
+        # Each model has its own columns and category codes.
+        own = {
+            name: replace(rows, inputs=encode(model.features, rows.table))
+            for name, model in models.items()
+        }
+        predictions, speed = {}, {}
+        for name, model in models.items():
+            model.model.output(own[name].inputs[:1])
+            started = time.perf_counter()
+            predictions[name] = model.baseline.loss.prediction(model.model.output(own[name].inputs))
+            speed[name] = 1e6 * (time.perf_counter() - started) / len(rows)
+        alike = np.nan_to_num(np.corrcoef([one[:, view.focus] for one in predictions.values()]))
+        predictions["(their average)"], speed["(their average)"] = (
+            np.mean(list(predictions.values()), axis=0),
+            sum(speed.values()),
+        )
+        names = [view.series.features[at].name for at in view.top_columns(COLUMNS)]
+        weights = [_importance(view, own[name], names, model) for name, model in models.items()]
+        return [
+            _leaderboard(view, rows, predictions, speed),
+            Chart(
+                "Permutation importance",
+                c.matrix(names, list(models), np.transpose(weights), "importance"),
+                "Scaled from 0 to 1 for each model.",
+                half=True,
+            ),
+            Chart(
+                "Correlation of predictions",
+                c.matrix(list(models), list(models), alike, "correlation"),
+                "The less alike, the more an average gains.",
+                half=True,
+            ),
+            *(_responses(view, name, models, own) for name in names[:2]),
+        ]
+
+
+def _leaderboard(
+    view: View, rows: Rows, predictions: dict[str, np.ndarray], speed: dict[str, float]
+) -> Table:
+    loss, body = view.series.baseline.loss, []
+    shown = ("auc", "accuracy") if loss.classifies else ("rmse", "mae")
+    for name, prediction in predictions.items():
+        if loss.classifies:
+            truth = (
+                rows.label[:, None] == np.arange(per_class(prediction).shape[1])
+            ) * rows.weight[:, None]
+            metrics = classifier_metrics(per_class(prediction), truth, view.settings["threshold"])
+        else:
+            metrics = regression_metrics(prediction[:, 0], rows.label, rows.weight)
+        mean = float(np.average(loss.of_prediction(prediction, rows.label), weights=rows.weight))
+        body.append([name, mean, *(metrics[key] for key in shown), round(speed[name], 1)])
+    return Table(
+        ["model", "loss", *shown, "µs per row"],
+        sorted(body, key=lambda row: row[1]),
+        f"On {len(rows):,} rows",
+    )  # type: ignore[arg-type, return-value]
+
+
+def _position(inputs: Inputs, name: str) -> int | None:
+    return next((at for at, feature in enumerate(inputs.features) if feature.name == name), None)
+
+
+def _importance(view: View, rows: Rows, names: list[str], model: Attributor) -> np.ndarray:
+    places = [_position(rows.inputs, name) for name in names]
+    weights = np.zeros(len(names))
+    weights[[place is not None for place in places]] = permutation_importance(
+        view, rows, [p for p in places if p is not None], model
+    )
+    return scaled(weights)
+
+
+def _responses(view: View, name: str, models: dict[str, Attributor], own: dict[str, Rows]) -> Chart:
+    served = own["(served)"].inputs
+    column = _position(served, name) or 0
+    (grid, texts), numeric, parts = (
+        grid_of(served, column),
+        served.features[column].levels is None,
+        [],
+    )
+    for title, model in models.items():
+        inputs = some(own[title], 300).inputs
+        if (at := _position(inputs, name)) is not None:
+            values = (
+                grid
+                if numeric
+                else np.array([inputs.features[at].code(text) for text in texts], float)
+            )
+            parts.append(
+                c.data(
+                    x=grid if numeric else texts,
+                    value=ice(view, inputs, at, values, model).mean(axis=1),
+                    name=title,
+                )
+            )
+    x = c.number("x", name) if numeric else c.category("x", name)
+    return Chart(
+        f"Average response to {name}", c.lines(c.together(*parts), x, view.target), half=True
+    )

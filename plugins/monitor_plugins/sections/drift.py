@@ -1,0 +1,70 @@
+"""Which inputs moved, ranked by what the model makes of it."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from monitor.contracts import Section
+from monitor.core import distances, figures
+from monitor.core.bins import count_slots
+from monitor.core.blocks import Block, Chart, Table, Text
+from monitor.core.series import one_number
+from monitor.core.view import View
+
+
+class Drift(Section, frozen=True):
+    title: ClassVar[str] = "Drift"
+
+    features: int = Field(10, ge=1, description="How many are listed.")
+
+    def build(self, view: View) -> list[Block]:
+        series, before, after = view.series, view.before.rows, view.after.rows
+
+        def compare(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            sketch = distances.sketch(distances.sorted_columns(old))
+            found = distances.of_numbers(distances.sorted_columns(new), sketch)
+            return found, distances.in_spreads(found[:, -1], sketch)
+
+        inputs, spreads = compare(after.inputs.matrix, before.inputs.matrix)
+        counts = [count_slots(series.profile.bins.assign(rows.inputs)) for rows in (after, before)]
+        inputs[:, :3], inputs[:, 4] = distances.of_counts(*counts), spreads
+        inputs[[feature.levels is not None for feature in series.features], 3:] = np.nan
+        pull = compare(one_number(after.explained.shap), one_number(before.explained.shap))[0][
+            :, -1
+        ]
+        pull = pull[series.feature_of_column]
+        order = np.argsort(-pull, kind="stable")[: self.features]
+        predictions = [
+            series.baseline.loss.prediction(rows.explained.output)[:, [view.focus]]
+            for rows in (after, before)
+        ]
+        moved, spread = compare(*predictions)
+        rows = [[series.features[at].name, pull[at], *inputs[at].round(3)] for at in order]
+        rows.append(["(the prediction)", None, *np.r_[moved[0, :4], spread].round(3)])
+        columns = [
+            "feature",
+            "effect on output",
+            "PSI",
+            "Jensen-Shannon",
+            "chi-square (V)",
+            "KS",
+            "Wasserstein",
+        ]
+        note = (
+            "Drift alone is no sign of harm. The effect on the output is how far a feature's SHAP values "
+            f"moved ({view.output_unit}). A PSI under 0.1 is small; Wasserstein is in standard deviations."
+        )
+        charts = [
+            Chart(
+                f"Values of {series.features[at].name}",
+                figures.by_value(view, at, view.periods(), None, "share of rows"),
+                half=True,
+            )
+            for at in order[:2]
+        ]
+        return [
+            Table(columns, rows, f"{view.after.name.title()} against {view.before.name}"),
+            Text(note, note=True),
+            *charts,
+        ]

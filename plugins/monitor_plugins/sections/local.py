@@ -1,0 +1,60 @@
+"""One row, explained three ways."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+from sklearn.linear_model import Ridge
+
+from monitor.contracts import Section
+from monitor.core import charts
+from monitor.core.blocks import Block, Chart, Text, show
+from monitor.core.row_story import story_blocks, tell
+from monitor.core.rows import ID, Rows
+from monitor.core.view import View
+
+NEIGHBOURS, COLUMNS = 2000, 10
+
+
+class Local(Section, frozen=True):
+    title: ClassVar[str] = "One row"
+
+    row: str | int | None = Field(None, description="Its id. Default: the sample's worst row.")
+    reasons: int = Field(4, ge=1, description="How many reason codes.")
+
+    def build(self, view: View) -> list[Block]:
+        row, why = view.chosen_row if self.row is None else view.load_row(str(self.row)), ""
+        if row is None:
+            rows = view.after.rows
+            labelled = rows.has_label.any()
+            rank = (
+                np.nan_to_num(view.loss(rows), nan=-1) * rows.has_label
+                if labelled
+                else rows.explained.output.max(axis=1)
+            )
+            row = rows[np.array([rank.argmax()])]
+            why = f", which has the sample's highest {'loss' if labelled else 'prediction'}"
+        story = story_blocks(tell(row, view.series, self.reasons))
+        return [Text(f"Row {row.table[ID][0]}{why}."), *story, _local_fit(view, row)]
+
+
+def _local_fit(view: View, row: Rows) -> Chart:
+    """As LIME does for tables: a weighted linear fit on whether each value was kept or redrawn."""
+    rng, others = np.random.default_rng(0), view.after.rows.inputs.known()
+    focus = int(row.explained.output[0].argmax())
+    size = np.nan_to_num(np.abs(row.explained.shap[0, view.series.feature_of_column, focus]))
+    columns = np.argsort(-size, kind="stable")[:COLUMNS]
+    kept = rng.random((NEIGHBOURS, len(columns))) < 0.5
+    matrix = np.repeat(row.inputs.matrix, NEIGHBOURS, axis=0)
+    drawn = others[rng.integers(len(others), size=NEIGHBOURS)][:, columns]
+    matrix[:, columns] = np.where(kept, matrix[:, columns], drawn)
+    output = view.model.output(replace(row.inputs, matrix=matrix))[:, focus]
+    closeness = np.exp(-(~kept).sum(axis=1) / (0.75**2 * len(columns)))
+    fit = Ridge(1e-3).fit(kept, output, closeness)
+    names = [
+        f"{view.series.features[at].name} = {show(row.inputs.values(at)[0])}" for at in columns
+    ]
+    title = f"Local linear fit, fidelity {fit.score(kept, output, closeness):.2f}"
+    caption = "What keeping each value adds, among rows near this one. Fidelity is R2; a low one means strong interactions."
+    return Chart(title, charts.bars(names, view.output_unit, effect=fit.coef_), caption)

@@ -1,0 +1,35 @@
+"""What is being monitored, and how."""
+
+from typing import ClassVar
+
+from monitor.contracts import Section
+from monitor.core.blocks import Block, Table
+from monitor.core.errors import listed
+from monitor.core.figures import loss_name
+from monitor.core.view import View
+
+
+class ModelCard(Section, frozen=True):
+    title: ClassVar[str] = "Model card"
+
+    def build(self, view: View) -> list[Block]:
+        series, card = view.series, view.series.card
+        categories = sum(feature.levels is not None for feature in series.features)
+        cap, classes = view.settings["explain_rows"], series.labels.classes
+        facts = {
+            "model": card["description"],
+            "version": series.version,
+            "task": view.settings["task"],
+            "classes": classes and listed(name or "any other" for name in classes),
+            "inputs": f"{len(series.features)}, of which {categories} are categories: {listed(f.name for f in series.features)}",
+            "loss": loss_name(series),
+            "attribution": f"sampled, because {card['why_sampled']}"
+            if card["why_sampled"]
+            else "exact",
+            "rows explained": cap and f"at most {cap:,} a window",
+            "surrogate's fidelity": card["fidelity"] is not None
+            and f"R2 of {card['fidelity']:.3f} on held-out rows",
+            "reference": f"{card['reference_rows']:,} rows, of which {len(series.baseline.background):,} are the background",
+            "windows": f"{view.settings['window']} in {view.windowing.zone.key}",
+        }
+        return [Table(["item", "value"], [[name, value] for name, value in facts.items() if value])]

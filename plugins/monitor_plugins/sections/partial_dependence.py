@@ -1,0 +1,131 @@
+"""What the model predicts when one or two features are set by hand."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from monitor.contracts import Section
+from monitor.core import charts as c
+from monitor.core.blocks import Block, Chart
+from monitor.core.view import View
+from monitor_plugins.sections.probing import grid_of, ice, some, with_column
+
+ROWS = 400
+
+
+class PartialDependence(Section, frozen=True):
+    title: ClassVar[str] = "Partial dependence"
+
+    features: int = Field(3, ge=1, description="How many are shown.")
+
+    def build(self, view: View) -> list[Block]:
+        columns = [
+            at
+            for at in view.top_columns(self.features)
+            if len(grid_of(view.after.rows.inputs, at)[0])
+        ]
+        blocks = [chart for column in columns for chart in _one_feature(view, column)]
+        return blocks + ([_two_features(view, *columns[:2])] if len(columns) > 1 else [])
+
+
+def _one_feature(view: View, column: int) -> list[Block]:
+    feature, inputs = view.series.features[column], view.after.rows.inputs
+    grid, names = grid_of(inputs, column)
+    numeric, values = feature.levels is None, inputs.matrix[:, column]
+    points, x = (
+        (grid, c.number("x", feature.name)) if numeric else (names, c.category("x", feature.name))
+    )
+    nearest = np.abs(values[np.isfinite(values), None] - grid)
+    counts = np.bincount(
+        nearest.argmin(axis=1)[(nearest.min(axis=1) == 0) | numeric], minlength=len(grid)
+    )
+    means = []
+    for name, rows in view.periods():
+        curves = ice(view, some(rows, ROWS).inputs, column, grid)
+        means.append(c.data(x=points, value=curves.mean(axis=1), name=name))
+    low, high = np.quantile(curves, [0.1, 0.9], axis=1)
+    now = c.data(x=points, low=low, high=high, value=curves.mean(axis=1), rows=counts)
+    style = {"color": c.GREY, "opacity": 0.18} | ({} if numeric else {"size": 14})
+    band = c.mark(
+        "area" if numeric else "bar",
+        now,
+        style,
+        x=x,
+        y=c.number("low", view.target),
+        y2={"field": "high"},
+    )
+    size = c.number("rows", None, scale={"range": [8, 150]}, legend=None)
+    dots = c.mark("circle", now, {"color": c.INK}, x=x, y=c.number("value", view.target), size=size)
+    average = c.lines(c.together(*means), x, view.target, band, dots)
+
+    order = np.argsort(view.after.rows.explained.output[:, view.focus])
+    deciles = ice(view, inputs[order[(np.arange(1, 10) * len(order)) // 10]], column, grid)
+    each = c.together(
+        *(c.data(x=points, value=curve, decile=at + 1) for at, curve in enumerate(deciles.T))
+    )
+    colour = c.number(
+        "decile",
+        "decile of the prediction",
+        scale={"range": ["#a8d2ec", "#003f63"]},
+        legend={"gradientThickness": 8, "gradientLength": 120},
+    )
+    parts = [
+        c.mark(
+            "line",
+            each,
+            {"strokeWidth": 1.3},
+            x=x,
+            y=c.number("value", view.target),
+            color=colour,
+            detail={"field": "decile"},
+        )
+    ]
+    if view.chosen_row:
+        own = c.data(x=points, value=ice(view, view.chosen_row.inputs, column, grid)[:, 0])
+        parts.append(
+            c.mark(
+                "line",
+                own,
+                {"color": c.ORANGE, "strokeWidth": 3},
+                x=x,
+                y=c.number("value", view.target),
+            )
+        )
+    chosen = " Orange is the chosen row." if view.chosen_row else ""
+    return [
+        Chart(
+            f"Average response to {feature.name}",
+            average,
+            "The band holds 80% of rows; larger dots have more rows near them.",
+            half=True,
+        ),
+        Chart(
+            f"Single rows' response to {feature.name}",
+            c.layers(*parts),
+            f"Curves that are not parallel mean interactions.{chosen}",
+            half=True,
+        ),
+    ]
+
+
+def _two_features(view: View, first: int, second: int) -> Chart:
+    inputs, features = some(view.after.rows, ROWS // 2).inputs, view.series.features
+    (across, across_names), (down, down_names) = (
+        grid_of(inputs, first, 8),
+        grid_of(inputs, second, 8),
+    )
+    table = np.array(
+        [
+            ice(view, with_column(inputs, second, value), first, across).mean(axis=1)
+            for value in down
+        ]
+    )
+    spec = c.matrix(down_names, across_names, table, view.target)
+    for layer in spec["layer"]:
+        layer["encoding"] |= {
+            "x": c.category("column", features[first].name, axis={"labelAngle": 0}),
+            "y": c.category("row", features[second].name),
+        }
+    title = f"Mean {view.target} by {features[first].name} and {features[second].name}"
+    return Chart(title, spec, "Some of these combinations may never occur in real rows.")

@@ -1,0 +1,105 @@
+"""Metrics, and the usual curves behind them."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from monitor.contracts import Section
+from monitor.core import charts as c
+from monitor.core.blocks import Block, Chart, Table, Text
+from monitor.core.errors import NotApplicable
+from monitor.core.metrics import METRICS, roc_counts
+from monitor.core.rows import Rows
+from monitor.core.view import View
+from monitor.core.window import pooled
+
+MAX_CLASSES = 12
+
+
+class Performance(Section, frozen=True):
+    title: ClassVar[str] = "Performance"
+
+    def build(self, view: View) -> list[Block]:
+        before, after = view.before, view.after
+        rows = [
+            [
+                name,
+                pooled(before.windows, name),
+                pooled(after.totals, name),
+                pooled(after.totals, f"expected_{name}"),
+            ]
+            for name in ("loss", *METRICS)
+            if name not in ("r2", "mse", "rmse", "rmsle", "mae") or not view.series.labels.classes
+        ]
+        columns = ["metric", before.name, after.name, "expected without labels"]
+        blocks: list[Block] = [
+            Table(columns, [row for row in rows if row[1:] != [None] * 3], "Mean over windows")
+        ]
+        try:
+            periods = view.periods(labelled=True)
+        except NotApplicable as reason:
+            return [*blocks, Text(str(reason), note=True)]
+        blocks.append(_calibration(view, periods))
+        if classes := view.series.labels.classes:
+            counts = np.sum(
+                [w.stats["confusion"] for w in after.windows if "confusion" in w.stats], axis=0
+            )
+            shown = np.sort(np.argsort(-counts.sum(axis=1))[:MAX_CLASSES])
+            names = [classes[at] or "other" for at in shown]
+            matrix = c.matrix(
+                [f"is {n}" for n in names],
+                [f"predicted {n}" for n in names],
+                counts[np.ix_(shown, shown)],
+                "rows",
+            )
+            blocks += [
+                _roc(view, periods),
+                Chart(f"Confusion matrix, {after.name}", matrix, half=len(names) <= 4),
+            ]
+        return blocks
+
+
+def _diagonal(low: float, high: float) -> c.Spec:
+    style = {"color": c.GREY, "strokeDash": [4, 3], "strokeWidth": 1, "tooltip": False}
+    place = {axis: {"field": "at", "type": "quantitative"} for axis in "xy"}
+    return c.mark("line", c.data(at=[low, high]), style, **place)
+
+
+def _calibration(view: View, periods: list[tuple[str, Rows]]) -> Chart:
+    parts, means = [], []
+    for name, rows in periods:
+        score, outcome = view.outcomes(rows)
+        tenths = np.array_split(np.argsort(score), 10)
+        means += [score[own].mean() for own in tenths]
+        parts.append(
+            c.data(x=means[-10:], value=[outcome[own].mean() for own in tenths], name=name)
+        )
+    spec = c.lines(
+        c.together(*parts), c.number("x", view.target), "actual", _diagonal(min(means), max(means))
+    )
+    return Chart(
+        "Calibration",
+        spec,
+        "By tenths of the prediction. On the dashed line, it comes true.",
+        half=True,
+    )
+
+
+def _roc(view: View, periods: list[tuple[str, Rows]]) -> Chart:
+    parts, grid = [], np.linspace(0, 1, 61) ** 2
+    for name, rows in periods:
+        score, outcome = view.outcomes(rows)
+        hits, false = roc_counts(score, outcome, 1 - outcome)
+        if hits[-1] and false[-1]:
+            parts.append(
+                c.data(x=grid, value=np.interp(grid, false / false[-1], hits / hits[-1]), name=name)
+            )
+    spec = c.lines(
+        c.together(*parts),
+        c.number("x", "false positive rate"),
+        "true positive rate",
+        _diagonal(0, 1),
+    )
+    return Chart(
+        "ROC curve", spec, "The further above the dashed line, the better the ranking.", half=True
+    )

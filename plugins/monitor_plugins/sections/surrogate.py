@@ -1,0 +1,201 @@
+"""Small, readable models that mimic the real one, and a tree that says where the loss rose."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.linear_model import LinearRegression, Ridge, lasso_path
+from sklearn.preprocessing import SplineTransformer
+from sklearn.tree import DecisionTreeRegressor
+
+from monitor.contracts import Section
+from monitor.core import charts as c
+from monitor.core.blocks import Block, Chart, Heading, Table, Text, show
+from monitor.core.errors import NotApplicable
+from monitor.core.inputs import Inputs
+from monitor.core.view import View
+from monitor_plugins.sections.probing import design, r2
+
+COLUMNS, RULES, CURVES = 12, 8, 4
+Meaning = list[tuple[int, str | None]]
+
+
+class Surrogate(Section, frozen=True):
+    title: ClassVar[str] = "Surrogate models"
+
+    def build(self, view: View) -> list[Block]:
+        rows = view.after.rows
+        matrix, meaning = design(rows.inputs, view.top_columns(COLUMNS))
+        output, train = rows.explained.output[:, view.focus], np.arange(len(rows)) % 4 > 0
+        note = f"Each mimics the model's output ({view.output_unit}). Fidelity is R2 on rows that it did not see: 1 is perfect."
+        blocks: list[Block] = [Text(note, note=True)]
+        for mimic in (_tree, _rule_list, _shape_curves):
+            blocks += mimic(view, matrix, meaning, output, train)
+        try:
+            return [*blocks, _where_loss_rose(view)]
+        except NotApplicable as reason:
+            return [*blocks, Text(str(reason), note=True)]
+
+
+def _rules(view: View, tree: Any, meaning: Meaning) -> Iterator[tuple[int, str]]:
+    """Each node with the conditions that lead to it, in words."""
+    nodes = tree.tree_
+    pending: list[tuple[int, dict[tuple[int, bool], str]]] = [(0, {})]
+    while pending:
+        node, conditions = pending.pop()
+        yield node, " and ".join(conditions.values()) or "any row"
+        if nodes.children_left[node] >= 0:
+            column, category = meaning[nodes.feature[node]]
+            name, limit = view.series.features[column].name, show(nodes.threshold[node])
+            words = (
+                (f"{name} ≤ {limit}", f"{name} > {limit}")
+                if category is None
+                else (f"{name} is not {category}", f"{name} is {category}")
+            )
+            for side, child in enumerate((nodes.children_left[node], nodes.children_right[node])):
+                pending.append(
+                    (child, conditions | {(nodes.feature[node], bool(side)): words[side]})
+                )
+
+
+def _tree(
+    view: View, matrix: np.ndarray, meaning: Meaning, output: np.ndarray, train: np.ndarray
+) -> list[Block]:
+    tree = DecisionTreeRegressor(max_depth=3, min_samples_leaf=0.02, random_state=0).fit(
+        matrix[train], output[train]
+    )
+    leaves = tree.apply(matrix)
+    body = [
+        [text, f"{np.mean(leaves == node):.0%}", tree.tree_.value[node].item()]
+        for node, text in _rules(view, tree, meaning)
+        if node in leaves
+    ]
+    title = f"Decision tree, fidelity {r2(output[~train], tree.predict(matrix[~train])):.2f}"
+    return [Table(["if", "rows", "output"], sorted(body, key=lambda row: -row[2]), title)]
+
+
+def _rule_list(
+    view: View, matrix: np.ndarray, meaning: Meaning, output: np.ndarray, train: np.ndarray
+) -> list[Block]:
+    """RuleFit (Friedman and Popescu 2008): a lasso picks among the nodes of small boosted trees."""
+    forest = GradientBoostingRegressor(
+        n_estimators=40, max_depth=2, learning_rate=0.2, subsample=0.7, random_state=0
+    )
+    holds = {}
+    for tree in forest.fit(matrix[train], output[train]).estimators_[:, 0]:
+        reached = tree.decision_path(matrix).toarray()
+        holds |= {text: reached[:, node] for node, text in _rules(view, tree, meaning) if node}
+    if not holds:
+        return []
+    texts, table = list(holds), np.array(list(holds.values()), float).T
+    path = lasso_path(
+        table[train] - table[train].mean(axis=0),
+        output[train] - output[train].mean(),
+        alphas=40,
+        tol=1e-3,
+        max_iter=5000,
+    )[1]
+    sparse = [weights for weights in path.T if np.count_nonzero(weights) <= RULES][-1]
+    if not len(chosen := np.flatnonzero(sparse)):
+        return []
+    fit = LinearRegression().fit(table[train][:, chosen], output[train])
+    body = [
+        [texts[at], f"{table[:, at].mean():.0%}", weight]
+        for at, weight in zip(chosen, fit.coef_, strict=True)
+    ]
+    title = f"Rule list, fidelity {r2(output[~train], fit.predict(table[~train][:, chosen])):.2f}"
+    return [
+        Table(
+            ["if", "rows", "add"],
+            [["any row", "100%", fit.intercept_], *sorted(body, key=lambda row: -abs(row[2]))],
+            title,
+        )
+    ]
+
+
+def _shape_curves(
+    view: View, matrix: np.ndarray, meaning: Meaning, output: np.ndarray, train: np.ndarray
+) -> list[Block]:
+    """An additive model (GAM) of penalised splines."""
+    bases = []
+    for values, (_, category) in zip(matrix.T, meaning, strict=True):
+        knots = np.unique(np.quantile(values, np.linspace(0.01, 0.99, 9)))[:, None]
+        smooth = category is None and len(knots) > 2
+        bases.append(
+            SplineTransformer(degree=2, knots=knots).fit_transform(values[:, None])
+            if smooth
+            else values[:, None] / (np.ptp(values) or 1)
+        )
+    fit = Ridge(0.3).fit(np.hstack(bases)[train], output[train])
+    terms = [
+        basis @ own
+        for basis, own in zip(
+            bases, np.split(fit.coef_, np.cumsum([b.shape[1] for b in bases])[:-1]), strict=True
+        )
+    ]
+    fidelity = r2(output[~train], fit.predict(np.hstack(bases)[~train]))
+    blocks: list[Block] = [Heading(f"Additive shape curves, fidelity {fidelity:.2f}")]
+    for column in view.top_columns(CURVES):
+        own, feature = (
+            [at for at, (source, _) in enumerate(meaning) if source == column],
+            view.series.features[column],
+        )
+        effect = np.sum([terms[at] for at in own], axis=0)
+        effect = effect - effect.mean()
+        if feature.levels is None:
+            order = np.argsort(matrix[:, own[0]])[
+                np.linspace(0.01 * len(matrix), 0.99 * len(matrix) - 1, 60).astype(int)
+            ]
+            curve = c.data(
+                x=matrix[order, own[0]],
+                value=terms[own[0]][order] - terms[own[0]].mean(),
+                name="effect",
+            )
+            spec = c.lines(
+                curve, c.number("x", feature.name), "adds to the output", c.zero_line(), height=150
+            )
+        else:
+            spec = c.bars(
+                [meaning[at][1] or "" for at in own],
+                "adds to the output",
+                effect=[effect[matrix[:, at] > 0].mean() for at in own],
+            )
+        blocks.append(Chart(feature.name, spec, half=True))
+    return blocks
+
+
+def _where_loss_rose(view: View) -> Table:
+    """A tree on the transformed outcome (Athey and Imbens 2016), whose leaf means are rises in loss."""
+    before, after = view.before.labelled, view.after.labelled
+    features = view.series.features
+    both = Inputs(
+        features, np.r_[before.inputs.known(), after.inputs.known()], {}, np.zeros(len(features))
+    )
+    matrix, meaning = design(both, view.top_columns(COLUMNS))
+    loss, later = np.r_[view.loss(before), view.loss(after)], np.arange(len(both)) >= len(before)
+    # Taking out what the inputs explain in both periods leaves far less noise to split on.
+    usual = (
+        DecisionTreeRegressor(max_depth=6, min_samples_leaf=0.02, random_state=0)
+        .fit(matrix[~later], loss[~later])
+        .predict(matrix)
+    )
+    signed = (loss - usual) * np.where(later, 1 / later.mean(), -1 / (1 - later.mean()))
+    tree = DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=0.04, random_state=0).fit(
+        matrix, signed
+    )
+    leaves, body = tree.apply(matrix), []
+    for node, text in _rules(view, tree, meaning):
+        old, new = loss[(leaves == node) & ~later], loss[(leaves == node) & later]
+        if len(old) and len(new):
+            body.append(
+                [
+                    text,
+                    f"{len(new) / len(after):.0%}",
+                    old.mean(),
+                    new.mean(),
+                    new.mean() - old.mean(),
+                ]
+            )
+    columns = ["if", "rows", f"loss, {view.before.name}", f"loss, {view.after.name}", "rise"]
+    return Table(columns, sorted(body, key=lambda row: -row[4]), "Where the loss rose")

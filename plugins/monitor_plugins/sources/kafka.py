@@ -1,0 +1,73 @@
+"""A Kafka topic of JSON objects."""
+
+import logging
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from pydantic import Field
+
+from monitor.contracts import Batch, Duration, Request, Source, require
+from monitor.core.errors import InputError
+from monitor.core.values import parse_records
+
+log = logging.getLogger(__name__)
+
+
+class Kafka(Source, frozen=True):
+    """Offsets are stored with the rows, not in the cluster, so no message is lost or doubled."""
+
+    servers: str = Field(description="As `bootstrap.servers`.")
+    topic: str
+    options: dict[str, Any] = Field({}, repr=False, description="Further librdkafka settings.")
+    timeout: Duration = timedelta(seconds=20)
+
+    def read(self, request: Request) -> Iterator[Batch]:
+        kafka = require("confluent_kafka", "kafka")
+        settings = {"bootstrap.servers": self.servers, "group.id": "shapley-monitor", "logger": log}
+        # With these, partitions are read to their end and no further, from offsets that we hold.
+        fixed = {"enable.auto.commit": False, "enable.partition.eof": True}
+        usual = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 50}
+        consumer = kafka.Consumer(settings | usual | self.options | fixed)
+        try:
+            yield from self._consume(kafka, consumer, request)
+        finally:
+            consumer.close()
+
+    def _consume(self, kafka: Any, consumer: Any, request: Request) -> Iterator[Batch]:
+        patience, origin = self.timeout.total_seconds(), f"the topic {self.topic}"
+        topic = consumer.list_topics(self.topic, timeout=patience).topics[self.topic]
+        if topic.error:
+            raise InputError(f"Cannot read {origin}: {topic.error.str()}. Check its name.")
+        starts, ends = [], {}
+        for number in topic.partitions:
+            place = kafka.TopicPartition(self.topic, number)
+            oldest, end = consumer.get_watermark_offsets(place, timeout=patience)
+            start = request.cursor.get(f"{self.topic}/{number}", oldest)
+            if not oldest <= start <= end:
+                problem = f"Partition {number} of {origin} no longer holds offset {start}."
+                cursor = {f"{self.topic}/{number}": (start := oldest)}
+                yield Batch(None, origin, cursor, problem=f"{problem} Reading on from its oldest.")
+            if start < end:
+                starts.append(kafka.TopicPartition(self.topic, number, start))
+                ends[number] = end
+        consumer.assign(starts)
+        heard = time.monotonic()
+        while ends:
+            values, offsets = [], {}
+            for message in consumer.consume(min(request.batch_rows, 20_000), 0.2):
+                number, error, heard = message.partition(), message.error(), time.monotonic()
+                if error and error.code() != kafka.KafkaError._PARTITION_EOF:
+                    raise kafka.KafkaException(error)
+                # An end-of-partition event carries the next offset, past any transaction marker.
+                offsets[f"{self.topic}/{number}"] = following = message.offset() + (not error)
+                values.append(b"" if error else message.value() or b"")
+                if error or following >= ends.get(number, 0):
+                    ends.pop(number, None)
+            if offsets:
+                rows, malformed = parse_records(values)
+                yield Batch(rows, origin, offsets, malformed=malformed)
+                heard = time.monotonic()
+            elif time.monotonic() - heard > patience:
+                raise TimeoutError(f"{origin} gave nothing for {patience:.0f} seconds")
