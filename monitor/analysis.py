@@ -67,7 +67,7 @@ class Analysis:
     """`history` and `incidents` are as `monitor history --json` and `monitor incidents --json`."""
 
     def __init__(self, job: Job, db: Database) -> None:
-        self._viewer = Viewer(job, db)
+        self.viewer = Viewer(job, db)
         with db.read() as connection:
             self.history = records.history_entries(connection, job.settings)
             self.incidents = [incident.to_json() for incident in incidents.find(connection)]
@@ -76,7 +76,7 @@ class Analysis:
     def contributions(self) -> pd.DataFrame:
         """Each feature's mean share of the loss, by window."""
         starts = pd.to_datetime([entry["start"] for entry in self.history], utc=True)
-        index = starts.tz_convert(self._viewer.job.settings.timezone)
+        index = starts.tz_convert(self.viewer.job.settings.timezone)
         return pd.DataFrame([entry["contributions"] for entry in self.history], index)
 
     @cached_property
@@ -87,7 +87,7 @@ class Analysis:
     def show(self, *sections: str | dict[str, Any], period: str | timedelta = "7d") -> Shown:
         """Sections by name or with their options; the default ones if none is given."""
         return Shown(
-            build_report(self._viewer, load_sections(sections, Path.cwd()), parse_duration(period))
+            build_report(self.viewer, load_sections(sections, Path.cwd()), parse_duration(period))
         )
 
     def save(

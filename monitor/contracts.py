@@ -29,8 +29,9 @@ if TYPE_CHECKING:
     from monitor.core.view import View
 
 Task = Literal["binary", "multiclass", "regression"]
-# When a check runs: on each closed window, on each window with its labels in, or at each poll.
-RunsOn = Literal["rows", "labels", "clock"]
+# When a check runs: on each closed window; on each window with its labels in; on each closed
+# window and again as its labels come; or at each poll.
+RunsOn = Literal["rows", "labels", "both", "clock"]
 
 
 def _beside_settings(location: str, info: ValidationInfo) -> str:
@@ -143,7 +144,7 @@ class ModelFile(ModelLoader, frozen=True):
         except OSError as error:
             raise InputError(f"Cannot read the model {self.path}: {error}.") from error
         try:
-            fitted = self.parse(data)
+            return context.adopt(self.parse(data))
         except InputError:
             raise
         except Exception as error:
@@ -152,7 +153,6 @@ class ModelFile(ModelLoader, frozen=True):
                 f"{self.path} is not a model that {kind} can read ({reason}). "
                 "Check the path and the model's `type`."
             ) from error
-        return context.adopt(fitted)
 
     def revision(self) -> str:
         import fsspec

@@ -59,6 +59,8 @@ def _noise_from_differences(x: np.ndarray) -> tuple[float, float]:
         return float(np.sqrt(np.mean(np.minimum(gaps, 2 * usual) ** 2)))
 
     one, two = spread(1), spread(2)
+    if np.quantile(np.abs(np.diff(x)), 0.8) == 0:  # Mostly flat, so the steps would pass for carry.
+        return one, 0.0
     # For AR(1) noise, (two / one)^2 = 1 + autocorrelation.
     carry = float(np.clip((two / one) ** 2 - 1 - 1 / np.sqrt(len(x)), 0, 0.9))
     return one / np.sqrt(2 * (1 - carry)), carry
@@ -71,7 +73,7 @@ def _segment(x: np.ndarray, noise: float, carry: float, penalty: float) -> np.nd
     while len(levels := np.unique(np.round(z / step))) > MAX_LEVELS:
         step *= 1.5
     levels = np.unique(np.r_[levels - 2, levels - 1, levels, levels + 1, levels + 2]) * step
-    price = penalty * (2.5 * np.log(len(x)) + 6) * (1 + carry) / (1 - carry)
+    price = penalty * (2.5 * np.log(len(x)) + 6 + 100 / len(x)) * (1 + carry) / (1 - carry)
     starts = _best_starts(z, levels, price, max(CAP, step))
     return starts[np.diff(np.r_[0, starts]) >= MIN_SEGMENT]
 

@@ -9,6 +9,7 @@ from monitor.core.episodes import Timeline, has_ended, step_score
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History
 from monitor.core.incidents import Culprit, Finding, Incident
+from monitor.core.noise import MIN_BASELINE
 from monitor.core.signals import DAMAGE, as_share
 from monitor.core.suspects import Evidence, Signal, Suspect
 
@@ -43,12 +44,14 @@ def find_faults(
         signals = [Signal(**signal) for signal in incident.evidence["signals"]]
         blamed = names.index(incident.feature) if incident.feature else None
         own = Suspect(blamed, onset, incident.evidence["rank"], signals)
-        related = [s for s in suspects if _is_part_of(s, own, evidence)]
+        unclaimed = [s for s in suspects if s.feature == blamed or s.feature not in known]
+        related = [s for s in unclaimed if _is_part_of(s, own, evidence)]
         suspects = [s for s in suspects if s not in related]
         if has_ended(evidence.deviations(signals)[onset:], np.array([s.size for s in signals])):
             continue
         young = sum(window.start >= incident.detected for window in history.windows) <= SETTLING
-        if related and (young or blamed is None) and timeline.first_live < onset:
+        revised = any(suspect.damaged for suspect in related) if blamed is None else young
+        if related and revised and timeline.first_live < onset:
             findings.append(_finding(incident.key, related, evidence, history))
         else:
             findings.append(_refreshed(incident, own, related, evidence, history))
@@ -57,6 +60,15 @@ def find_faults(
         related = [s for s in suspects if _is_part_of(s, suspects[0], evidence)]
         findings.append(_finding(history.windows[-1].end.isoformat(), related, evidence, history))
     return findings
+
+
+def is_known(finding: Finding, others: Sequence[Finding], history: History) -> bool:
+    """Whether it is one of `others` seen from elsewhere: the same feature, or the same onset."""
+    near = SAME_ONSET * history.windowing.size
+    return any(
+        finding.feature == other.feature or abs(finding.onset - other.onset) <= near
+        for other in others
+    )
 
 
 def _is_part_of(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
@@ -94,6 +106,7 @@ def _finding(key: str, suspects: list[Suspect], evidence: Evidence, history: His
     first, names = suspects[0], history.model.names
     before = _level(evidence, "share", first.onset)
     blamed = [s.feature for s in suspects[:MAX_CULPRITS] if s.feature is not None]
+    blamed = [] if first.feature is None else blamed
     facts = {
         "rank": first.rank,
         "signals": [asdict(signal) for signal in first.signals],
@@ -120,8 +133,9 @@ def _refreshed(
 
 
 def _level(evidence: Evidence, kind: str, onset: int) -> np.ndarray:
-    track = evidence.tracks[kind]
-    return np.average(track.values[:onset], axis=0, weights=track.rows[:onset])
+    track, live = evidence.tracks[kind], evidence.timeline.first_live
+    before = slice(live if onset - live >= MIN_BASELINE else 0, onset)
+    return np.average(track.values[before], axis=0, weights=track.rows[before])
 
 
 def _measured(finding: Finding, first: Suspect, evidence: Evidence, history: History) -> Finding:

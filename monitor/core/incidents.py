@@ -28,6 +28,10 @@ class Finding:
     segment: str | None = None
     evidence: dict[str, Any] = field(default_factory=dict)  # JSON values
 
+    @property
+    def feature(self) -> str:
+        return self.culprits[0].feature if self.culprits else ""
+
     def checked(self) -> "Finding":
         """As it will be stored. Raises, inside the check's own turn, if it could not be."""
         if self.severity not in SEVERITIES or self.onset.tzinfo is None:
@@ -54,10 +58,6 @@ class Incident(Finding):
     @property
     def state(self) -> str:
         return "resolved" if self.resolved else "open"
-
-    @property
-    def feature(self) -> str:
-        return self.culprits[0].feature if self.culprits else ""
 
     def as_finding(self) -> Finding:
         """For a check that has nothing new to say and wants the incident kept open."""

@@ -20,6 +20,8 @@ WINDOW_CAP = 4.5
 TAIL = 4.0
 # A baseline window counts as at most this many standard deviations from the level.
 OUTLIER = 5.0
+# Where windows resemble their neighbours, this part of that likeness never averages out: seasons.
+WANDER = 0.25
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ def without_season(values: np.ndarray, phase: np.ndarray, well: int) -> np.ndarr
         x = np.minimum(np.maximum(x, -4 * np.abs(x).mean()), 4 * np.abs(x).mean())
         x -= x.mean()
         counts = np.bincount(own, minlength=phase.max() + 1)
-        effect, kinds = np.bincount(own, x, len(counts)) / np.maximum(counts, 1), np.count_nonzero(counts)
+        effect, kinds = (
+            np.bincount(own, x, len(counts)) / np.maximum(counts, 1),
+            np.count_nonzero(counts),
+        )
         between = (counts * effect**2).sum()
         if kinds < 2 or len(x) < 2 * kinds or between == 0:
             continue
@@ -125,11 +130,12 @@ def _scan(
                 carry += (z[t] - centre) * (z[t - 1] - centre) if t else 0.0
             carry = min(max(carry / max(spread, 1e-9) - 0.5 / np.sqrt(split), 0.0), 0.9)
             variance = max(spread / (split - 1), 1.0)
-            error = _of_mean(recent, carry) + _of_mean(split, carry)
+            wander = WANDER * carry * between / (between + pooled / n.mean())
+            error = _of_mean(recent, carry) + _of_mean(split, carry) + wander
             ratio = (z[split:].mean() - centre) / np.sqrt(variance * error)
             if first_live and split - first_live >= 3:
                 # The reference may be easier than live data, as training rows are.
-                error = _of_mean(recent, carry) + _of_mean(split - first_live, carry)
+                error = _of_mean(recent, carry) + _of_mean(split - first_live, carry) + wander
                 live_only = z[split:].mean() - z[first_live:split].mean()
                 ratio = min(ratio, live_only / np.sqrt(variance * error) + 1)
             # The noise itself is estimated, from few windows at first.

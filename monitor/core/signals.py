@@ -15,6 +15,8 @@ from monitor.core.window import Window
 DAMAGE = {"missing": 0.3, "novel": 0.3, "stuck": 0.3, "odd": 0.2}
 # These are measured against the reference, so its own windows score better than any live one.
 IN_SAMPLE = ("novel", "odd")
+# These point at one column; an odd pair could be the fault of either.
+PLAIN = ("missing", "novel", "stuck")
 
 
 def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:

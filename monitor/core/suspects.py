@@ -1,6 +1,6 @@
 """Weighs the evidence against each feature, for every recent stretch of windows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +9,12 @@ from monitor.core.episodes import Timeline, find_onset
 from monitor.core.history import gather
 from monitor.core.noise import LENGTHS, MIN_BASELINE, Rise, Track, scan
 from monitor.core.series import Series
-from monitor.core.signals import DAMAGE, IN_SAMPLE, damage_size, damage_tracks, harm_tracks
+from monitor.core.signals import DAMAGE, IN_SAMPLE, PLAIN, damage_size, damage_tracks, harm_tracks
 
 # The score of harm that is still needed when the inputs are plainly damaged.
 HARM_WITH_DAMAGE = 1.7
+# And when they have been so for two windows only, as after a gap in one sensor.
+HARM_WITH_BRIEF_DAMAGE = 3.0
 # Damage that was there from the first live window must be this many times larger to count.
 FROM_THE_START = 3
 
@@ -78,6 +80,13 @@ class Evidence:
             *map(np.concatenate, zip(vars(live).values(), vars(whole).values(), strict=True))
         )
 
+    def _by_feature(self, scores: Iterable[np.ndarray]) -> np.ndarray:
+        """(lengths, features): the highest of these (lengths, columns) scores."""
+        highest = np.max(list(scores), axis=0)
+        found = np.zeros((len(self._series.names), len(highest)))
+        np.maximum.at(found, self._series.feature_of_column, highest.T)
+        return found.T
+
     def suspects(self, threshold: float, min_loss_change: float) -> list[Suspect]:
         """Those that pass the bar, most likely first."""
         timeline, features = self.timeline, len(self._series.names)
@@ -97,15 +106,15 @@ class Evidence:
         for kind, least in DAMAGE.items():
             size = damage_size(kind, rises[kind].before, rises[kind].after)
             scores[kind] = rises[kind].score * (size > least * np.where(untried, FROM_THE_START, 1))
-        damage = np.zeros((features, len(lengths)))
-        np.maximum.at(
-            damage, self._series.feature_of_column, np.max(list(scores.values()), axis=0).T
+        damage, plain = (
+            self._by_feature(scores.values()),
+            self._by_feature(scores[k] for k in PLAIN),
         )
-        damage = damage.T
 
         matters = share.size > min_loss_change * loss.before
         harm = np.maximum(np.maximum(share.score, misdirection.score), 0)
-        credit = np.minimum(damage**2, bar**2 - HARM_WITH_DAMAGE**2)
+        needed = np.where(lengths > 2, HARM_WITH_DAMAGE, HARM_WITH_BRIEF_DAMAGE)[:, None]
+        credit = np.minimum(damage**2, bar**2 - needed**2)
         damaged = (damage > bar - 1.3) & (harm**2 + credit > bar**2) & (share.score > 1)
         # A larger share alone is no fault: the population may have moved to harder rows.
         misled = (misdirection.score > bar + 0.3) & (share.score > 2)
@@ -113,7 +122,9 @@ class Evidence:
         stands_out = share.size > 0.6 * np.maximum(share.size, 0).sum(axis=1, keepdims=True)
         misled &= (stands_out & (share.after > 0)) | ~untried
         fired = matters & (damaged | misled)
-        rank = np.where(fired, share.score + misdirection.score + 0.7 * damage, -np.inf)
+        # The harm of a stuck column can fall on its correlates, which now push with nothing to offset.
+        fired |= (plain > bar) & (share.size > 0) & (fired.any(axis=1) & (lengths <= 8))[:, None]
+        rank = np.where(fired, share.score + misdirection.score + 0.7 * damage + plain, -np.inf)
 
         def suspect(
             feature: int | None, row: int, rank: float, on: list[tuple[str, int]]
@@ -140,5 +151,8 @@ class Evidence:
         off = np.where(off & (bias > bar + 0.5), bias, 0)
         if off.any():
             row, side = map(int, np.unravel_index(off.argmax(), off.shape))
-            found.append(suspect(None, row, 0, [("loss", 0), ("bias", side)]))
+            # Every feature then seems a little misled, so one is blamed only if it stands out.
+            spread = share.size[row].max() < loss.size[row, 0] / 2
+            first = spread and not any(one.damaged for one in found)
+            found.append(suspect(None, row, 1000 * first, [("loss", 0), ("bias", side)]))
         return sorted(found, key=lambda one: -one.rank)

@@ -52,7 +52,11 @@ def _judge_next(
     failures: dict[str, Exception],
 ) -> bool:
     """Judge the next windows of one series. Returns whether there were any."""
-    checks = {n: c for n, c in job.checks.items() if c.runs_on == runs_on and n not in failures}
+    checks = {
+        n: c
+        for n, c in job.checks.items()
+        if c.runs_on.replace("both", "rows") == runs_on and n not in failures
+    }
     size = memory(job.settings.windowing)
     with db.read() as connection:
         judged = incidents.judged_until(connection, span.id)

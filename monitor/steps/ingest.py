@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,8 +29,10 @@ from monitor.store.packing import unpack_table
 from monitor.timeouts import in_background
 
 MAX_ID_BYTES = 512
-# Cursor keys of our own, beside the source's: whether an origin's dates are day-first.
-DATE_ORDER = "date order of "
+# Cursor keys of our own, beside the source's: whether an origin's dates are day-first, and whether
+# a rebuild has sent the source back to its start.
+OURS = "monitor: "
+DATE_ORDER, REREADING = f"{OURS}date order of ", f"{OURS}rereading"
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +58,7 @@ def ingest(job: Job, db: Database, stream: str, keep_going: Callable[[], bool]) 
         newest = stored.ids(connection, job.id)[:1]
         series = job.series(connection, newest[0]) if newest else None
     first = getattr(status, f"{stream}_arrived") is None
-    theirs = {key: value for key, value in cursor.items() if not key.startswith(DATE_ORDER)}
+    theirs = {key: value for key, value in cursor.items() if not key.startswith(OURS)}
     features = series.features if series and not job.model_per_version else ()
     numeric = job.settings.task == "regression"
     request = request_for(stream, job.settings.columns, features, numeric, cursor=theirs)
@@ -76,12 +78,16 @@ def ingest(job: Job, db: Database, stream: str, keep_going: Callable[[], bool]) 
         if batch.problem:
             problems[batch.origin] = batch.problem
         if parsed.cursor or pushes or batch.rows is not None or batch.malformed:
+            batch = replace(batch, reread=batch.reread or REREADING in cursor)
             _store(job, db, stream, batch, parsed, pushes)
         cursor |= parsed.cursor
         first = first and not batch.rows
         job.progress(f"reading {stream}", len(batch.rows or ()))
         if not keep_going():
             return False
+    if REREADING in cursor and not problems:
+        with db.write() as connection:
+            monitors.move_cursor(connection, job.id, stream, {REREADING: None})
     if problems:
         more = f" ({len(problems) - 1} more cannot be read either.)" if len(problems) > 1 else ""
         raise InputError(next(iter(problems.values())) + more)

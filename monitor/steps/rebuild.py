@@ -14,6 +14,7 @@ from monitor.core.windowing import from_key
 from monitor.job import Job
 from monitor.joining import current_labels
 from monitor.scoring import Scorer
+from monitor.steps.ingest import REREADING
 from monitor.steps.prepare import scorer_for
 from monitor.steps.upsert import by_key, split
 from monitor.store import chunks, ids, incidents, monitors, windows
@@ -30,7 +31,8 @@ def rebuild(job: Job, db: Database, reread: bool) -> None:
     Rows that another model served keep their explanations, since that model is gone. The history of
     pruned windows stays as it is.
     """
-    with db.read() as connection:
+    with db.write() as connection:
+        job.id = monitors.register(connection, job.name, str(job.settings.windowing)).id
         known = [job.series(connection, id_) for id_ in stored.ids(connection, job.id)]
     scorers = {version: _try_scorer(job, db, version) for version in {s.version for s in known}}
     with db.write() as connection:
@@ -51,6 +53,8 @@ def rebuild(job: Job, db: Database, reread: bool) -> None:
             chunks.mark_dirty(connection, job.id, key)
         if reread:
             monitors.forget_cursors(connection, job.id)
+            for stream in job.sources:
+                monitors.move_cursor(connection, job.id, stream, {REREADING: True})
 
 
 def _try_scorer(job: Job, db: Database, version: str) -> Scorer | None:

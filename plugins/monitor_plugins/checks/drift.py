@@ -38,7 +38,7 @@ class Drift(Check, frozen=True):
             *[PREDICTION] * len(series.profile.predictions),
         ]
         distances = self._distances(windows, series)
-        past = distances > self._bar(windows, series)
+        past = (distances > self._bar(windows, series)) & ~_follows_calendar(windows, series)
         moved = past[-self.windows :].all(axis=0)
         if not moved.any():
             still = (
@@ -98,3 +98,15 @@ class Drift(Check, frozen=True):
             usual = np.quantile(np.nan_to_num(self._distances(reference, series)), 0.95, axis=0)
         floor = np.maximum(chance, usual)
         return limit + floor if self.distance == "psi" else np.hypot(limit, floor)
+
+
+def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:
+    """Flags, laid out as the distances are, for columns that vary between windows but not within.
+
+    A weekday or a month differs from the reference as a whole in every window.
+    """
+    counts, both = series.profile.counts, [*series.reference, *windows]
+    same = np.nan_to_num(gather(both, lambda window: window.stats["commonest"][0])) >= 0.99
+    columns = (same.mean(axis=0) > 0.75) & (counts.max(axis=1) < 0.99 * counts.sum(axis=1))
+    features = np.isin(np.arange(len(series.names)), series.feature_of_column[columns])
+    return np.r_[columns, features, np.zeros(len(series.profile.predictions), bool)]

@@ -16,7 +16,7 @@ from monitor.core.noise import Track
 class EstimatedPerformance(Check, frozen=True):
     """Notes a rise in the expected loss, and real labels that disagree with the estimate."""
 
-    runs_on: ClassVar[RunsOn] = "rows"
+    runs_on: ClassVar[RunsOn] = "both"
 
     min_change: float = Field(0.1, gt=0, description="Least change, as a part of the usual loss.")
 

@@ -15,7 +15,7 @@ from monitor.core.incidents import Finding
 class Fairness(Check, frozen=True):
     """Warns when the whole interval of a gap between groups lies past its limit."""
 
-    runs_on: ClassVar[RunsOn] = "rows"
+    runs_on: ClassVar[RunsOn] = "both"
 
     column: str = Field(description="The protected column; it need not be a feature.")
     min_ratio: float = Field(0.8, gt=0, le=1, description="Least disparate impact ratio.")

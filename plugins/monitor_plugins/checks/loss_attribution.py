@@ -1,9 +1,12 @@
 """The page: a feature is hurting the model. The method is in docs/detection.md."""
 
+from dataclasses import replace
+
+import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check
-from monitor.core.faults import find_faults
+from monitor.core.faults import find_faults, is_known
 from monitor.core.history import History
 from monitor.core.incidents import Finding
 
@@ -21,11 +24,30 @@ class LossAttribution(Check, frozen=True):
     def evaluate(self, history: History) -> list[Finding]:
         findings = find_faults(history, history.own, self.threshold, self.min_loss_change)
         # A fault that has paged for its segment does not page again when it shows overall.
-        paged = {i.feature for i in history.incidents if i.segment and not i.resolved}
+        local = [i for i in history.incidents if i.segment and not i.resolved]
         return [
-            finding
+            _located(finding, history)
             for finding in findings
-            if finding.key in history.open
-            or not finding.culprits
-            or finding.culprits[0].feature not in paged
+            if finding.key in history.open or not is_known(finding, local, history)
         ]
+
+
+def _located(finding: Finding, history: History) -> Finding:
+    """Name the segment, if one with under half of the rows bears most of the cost."""
+    change = finding.culprits[0].loss_change if finding.culprits else None
+    if not change or change < 0:
+        return finding
+    feature, last = list(history.model.names).index(finding.feature), history.windows[-1]
+    for column in history.segments:
+        for value, group in last.groups.get(column, {}).items():
+            own = [w for w in history.within(column, value).windows if w.contributions is not None]
+            shares = np.array(
+                [w.contributions[feature] for w in own if w.contributions is not None]
+            )
+            since, part = np.array([w.start >= finding.onset for w in own]), group.rows / last.rows
+            if part < 0.5 and since.any() and not since.all():
+                rise = shares[since].mean() - shares[~since].mean()
+                if part * rise > 0.8 * change:
+                    note = f" It lies mostly in {column}={value}."
+                    return replace(finding, summary=finding.summary.removesuffix(note) + note)
+    return finding

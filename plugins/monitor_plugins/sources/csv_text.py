@@ -53,7 +53,11 @@ class CsvText:
                 with suppress(csv.Error):
                     cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
                     names = match_names([cell.strip() for cell in cells], wanted)
-                    merit = len(wanted & set(names)), sum(map(bool, names))
+                    filled = sum(map(bool, names))  # A title padded with separators has few.
+                    merit = (
+                        len(wanted & set(names)),
+                        len(names) if 2 * filled > len(names) else filled,
+                    )
                     if merit > best:
                         best, start, self._names, self._delimiter = (
                             merit,

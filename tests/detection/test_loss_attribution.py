@@ -1,0 +1,255 @@
+"""One page per real fault, and silence otherwise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from monitor import analyze, records
+from tests.world import (
+    FEATURES,
+    Project,
+    day_of,
+    during,
+    model,
+    model_inputs,
+    shuffled,
+    stream,
+    swapped,
+)
+
+ONSET = 20
+
+
+def creeping(rows):
+    share = (rows["day"] - ONSET) / 30
+    hit = np.random.default_rng(0).random(len(rows)) < share
+    return rows.assign(debt=rows["debt"].mask(hit, shuffled(rows["debt"])))
+
+
+def pages(project):
+    found = project.incidents("critical")
+    return [
+        (i["culprits"][0]["feature"] if i["culprits"] else None, day_of(i["onset"]), i["state"])
+        for i in found
+    ]
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "sign"),
+    [
+        ("plan", swapped, "no longer mean what they did"),
+        ("debt", shuffled, 'no longer fit the rest of their rows, such as "income"'),
+        ("age", shuffled, "no longer mean what they did"),
+        ("age", lambda column: column * 12, "values that the reference never did in 100% of rows"),
+        ("income", lambda column: column * 0, "one and the same value in 100% of rows"),
+        ("debt", lambda column: column.mask(column.index % 2 == 0), "missing in 50% of rows"),
+    ],
+)
+def test_a_sudden_fault_pages_once_with_its_feature_onset_and_cost(project, column, change, sign):
+    rows = stream(34, 500, fault=during(ONSET, 99, column, change))
+    history = project.log(rows).run().history()
+    [page] = project.incidents("critical")
+    assert pages(project) == [(column, ONSET, "open")]
+    assert day_of(page["detected"]) <= ONSET + 4
+    assert sign in page["summary"]
+    assert "since 2024-03-24" in page["summary"]
+    shares = np.array([entry["contributions"][column] for entry in history])
+    assert page["culprits"][0]["loss_change"] == pytest.approx(
+        shares[ONSET:].mean() - shares[:ONSET].mean(), rel=0.2
+    )
+
+
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+def test_other_tasks(tmp_path, task):
+    rows = stream(26, task=task, fault=during(ONSET, 99, "plan", swapped))
+    assert pages(Project(tmp_path, task).log(rows).run()) == [("plan", ONSET, "open")]
+
+
+def test_sampled_attributions():
+    def predict(frame):
+        return model().predict_proba(model_inputs(frame))
+
+    live, reference = (
+        stream(16, 200, fault=during(10, 99, "plan", swapped)),
+        stream(8, 100, seed=3, first_day=-8),
+    )
+    found = analyze(
+        predict, reference, live, task="binary", features=FEATURES, explain_rows=150
+    ).incidents
+    assert [
+        (i["culprits"][0]["feature"], day_of(i["onset"]))
+        for i in found
+        if i["severity"] == "critical"
+    ] == [("plan", 10)]
+
+
+def test_a_slow_fault_pages_once(project):
+    [(feature, onset, state)] = pages(project.log(stream(55, fault=creeping)).run())
+    assert (feature, state) == ("debt", "open")
+    assert ONSET <= onset < ONSET + 15
+
+
+def test_a_transient_fault_resolves_and_a_relapse_pages_again(project):
+    first, second = during(ONSET, ONSET + 6, "plan", swapped), during(40, 99, "plan", swapped)
+    project.log(stream(46, fault=lambda rows: second(first(rows)))).run()
+    assert pages(project) == [("plan", ONSET, "resolved"), ("plan", 40, "open")]
+
+
+def test_two_separate_faults_are_both_reported(project):
+    first, second = during(ONSET, 99, "debt", shuffled), during(30, 99, "plan", swapped)
+    project.log(stream(40, fault=lambda rows: second(first(rows)))).run()
+    assert pages(project) == [("debt", ONSET, "open"), ("plan", 30, "open")]
+
+
+def test_two_faults_with_one_onset_share_a_page(project):
+    first, second = during(ONSET, 99, "debt", shuffled), during(ONSET, 99, "plan", swapped)
+    [page] = (
+        project.log(stream(28, fault=lambda rows: second(first(rows)))).run().incidents("critical")
+    )
+    assert {culprit["feature"] for culprit in page["culprits"]} >= {"debt", "plan"}
+
+
+def test_a_lasting_fault_stays_open_after_its_onset_leaves_the_checks_memory(project):
+    rows = stream(150, 150, fault=during(ONSET, 140, "plan", swapped))
+    assert pages(project.log(rows[rows["day"] < 140]).run()) == [("plan", ONSET, "open")]
+    assert pages(project.log(rows[rows["day"] >= 140]).run()) == [("plan", ONSET, "resolved")]
+
+
+def test_an_accepted_level_is_the_new_normal_and_later_faults_still_page(project):
+    first, second = during(ONSET, 99, "plan", swapped), during(45, 99, "debt", shuffled)
+    rows = stream(52, fault=lambda own: second(first(own)))
+    [page] = project.log(rows[rows["day"] < 30]).run().incidents("critical")
+    project.query(lambda connection, own: records.accept(connection, page["id"]))
+    project.log(rows[rows["day"] >= 30]).run()
+    assert pages(project) == [("plan", ONSET, "resolved"), ("debt", 45, "open")]
+    assert project.incidents("warning") == []
+
+
+def test_outcomes_that_move_as_a_whole_page_with_no_culprit(project):
+    rows = stream(28, 500)
+    lifted = (rows["day"] >= ONSET) & (np.random.default_rng(0).random(len(rows)) < 0.3)
+    assert pages(project.log(rows.assign(label=rows["label"].mask(lifted, 1))).run()) == [
+        (None, ONSET, "open")
+    ]
+
+
+def test_a_harder_population_is_no_fault(project):
+    rows = stream(40, 1500)
+    doubtful = np.random.default_rng(0).random(len(rows)) < np.exp(
+        -np.abs(rows["debt"]) - (rows["plan"] == "pro")
+    )
+    rows = rows[np.where(rows["day"] < ONSET, rows.index % 5 < 2, doubtful)]
+    loss = [entry["loss"] for entry in project.log(rows).run().history()]
+    assert np.mean(loss[ONSET:]) > 1.02 * np.mean(loss[:ONSET])
+    assert project.incidents("critical") == []
+    assert project.incidents(check="drift")
+
+
+def test_a_broken_feature_that_the_model_ignores_warns_but_does_not_page(project):
+    project.log(stream(30, fault=during(ONSET, 99, "noise", lambda column: column * np.nan))).run()
+    assert [incident["check"] for incident in project.incidents("critical", "warning")] == [
+        "data_quality"
+    ]
+
+
+def test_a_weekly_rhythm_is_no_fault_and_hides_none(project):
+    def weekends(rows):
+        rows = rows.assign(age=rows["age"].mask(rows["day"] % 7 >= 5, shuffled(rows["age"])))
+        return during(44, 99, "age", shuffled)(rows)
+
+    weekends_only = stream(14, 200, seed=7, first_day=-14, fault=weekends)
+    weekends_only.to_parquet(project.folder / "reference.parquet")
+    assert pages(project.log(stream(56, 800, fault=weekends)).run()) == [("age", 44, "open")]
+
+
+def test_a_reference_of_training_rows_raises_nothing():
+    import xgboost
+
+    train = stream(10, seed=4, first_day=-10)
+    overfitted = xgboost.XGBClassifier(n_estimators=60, enable_categorical=True).fit(
+        model_inputs(train), train["label"]
+    )
+    found = analyze(overfitted, train, stream(40), background_rows=100).incidents
+    assert [incident for incident in found if incident["severity"] != "info"] == []
+
+
+def test_a_backlog_gives_the_incidents_of_live_running(tmp_path, project):
+    rows = stream(32, 200, fault=during(ONSET, 26, "debt", lambda column: column * np.nan))
+    with project.daemon() as daemon:
+        for day, own in rows.groupby("day"):
+            project.log(own, labels=False).label(rows[rows["day"] == day - 3])
+            daemon.run_once()
+    project.label(rows[rows["day"] >= 29]).run()
+
+    def essence(own):
+        # That check reads whatever labels there are, so it alone depends on when they come.
+        timeless = [i for i in own.incidents() if i["check"] != "estimated_performance"]
+        return sorted(str(incident | {"id": 0}) for incident in timeless)
+
+    assert len(project.incidents("critical", "warning")) == 2
+    assert essence(project) == essence(Project(tmp_path / "backlog").log(rows).run())
+
+
+def test_the_first_labels_are_a_biased_sample_and_are_not_judged(project):
+    rows = stream(30, 600)
+    late = rows["day"] >= 24
+    # The complaints come first: rows that the model got wrong.
+    wrong = (rows["score"] > 0.5) != rows["label"]
+    project.log(rows, labels=False).label(rows[~late | wrong]).run()
+    assert project.history()[-1]["loss"] > 2 * project.history()[0]["loss"]
+    assert project.incidents("critical", "warning") == []
+    assert project.label(rows[late & ~wrong]).run().incidents("critical", "warning") == []
+
+
+def test_a_monitor_that_only_ever_gets_some_labels_is_still_judged(project):
+    rows = stream(28, 900, fault=during(ONSET, 99, "plan", swapped))
+    project.log(rows, labels=False).label(rows.sample(frac=0.3, random_state=0)).run()
+    assert pages(project) == [("plan", ONSET, "open")]
+
+
+def test_labels_that_come_out_of_order_page_once(project):
+    rows = stream(30, fault=during(ONSET, 99, "plan", swapped))
+    project.log(rows, labels=False)
+    for part in (
+        rows[rows["day"] % 3 == 2],
+        rows[rows["day"] % 3 == 0],
+        rows[rows["day"] % 3 == 1],
+    ):
+        project.label(part).run()
+    assert [(feature, state) for feature, _, state in pages(project)] == [("plan", "open")]
+
+
+@pytest.mark.parametrize(
+    ("regions", "segment"), [(["west"], "region=west"), (["north", "south", "west"], None)]
+)
+def test_a_segment_pages_only_for_a_fault_of_its_own(project, regions, segment):
+    def fault(rows):
+        return pd.concat(
+            [
+                during(ONSET, 99, "age", shuffled)(own) if name in regions else own
+                for name, own in rows.groupby("region")
+            ]
+        )
+
+    checks = [{"type": name, "min_loss_change": 0.08} for name in ("loss_attribution", "segments")]
+    project.configure(segments=["region"], checks=checks).log(stream(36, 1000, fault=fault)).run()
+    assert [(i["culprits"][0]["feature"], i["segment"]) for i in project.incidents("critical")] == [
+        ("age", segment)
+    ]
+
+
+def test_an_overall_page_names_the_segment_that_bears_the_cost(project):
+    def fault(rows):
+        return rows.assign(
+            plan=rows["plan"].mask(
+                (rows["day"] >= ONSET) & (rows["region"] == "south"), swapped(rows["plan"])
+            )
+        )
+
+    [page] = (
+        project.configure(segments=["region"])
+        .log(stream(30, 1000, fault=fault))
+        .run()
+        .incidents("critical")
+    )
+    assert page["summary"].endswith("It lies mostly in region=south.")

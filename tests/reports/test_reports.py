@@ -1,0 +1,127 @@
+import base64
+import io
+import re
+from datetime import UTC, datetime, timedelta
+from html import escape
+
+import docx
+import fsspec
+import pytest
+from sqlalchemy import update
+
+from monitor.contracts import Section
+from monitor.reports.building import build_report, load_sections
+from monitor.reports.formats import render
+from monitor.store.tables import report_runs
+from monitor.viewing import Viewer
+from tests.services import command
+from tests.world import Project, during, stream, swapped
+
+NAMES = {"<script>alert(1)</script>": ["plan"], "a.b[0]": ["debt"], "=1+1|\x07": ["age"]}
+ROWS = stream(16, fault=during(10, 99, "plan", swapped))
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("reports"), feature_groups=NAMES).log(ROWS).run()
+
+
+def written(project, name, *options):
+    result = command("report", "risk", "--out", name, *options, cwd=project.folder)
+    assert (result.returncode, result.stderr) == (0, "")
+    return (project.folder / name).read_bytes()
+
+
+def test_html_is_one_file_in_which_names_stay_text(ran):
+    html = written(ran, "r.html").decode()
+    assert "<script" not in html
+    assert not re.search(r'(src|href)="(?!data:)', html)
+    assert escape("<script>alert(1)</script>") in html
+    pictures = [
+        base64.b64decode(data).decode() for data in re.findall(r'svg\+xml;base64,([^"]+)', html)
+    ]
+    assert any(">a.b[0]<" in svg for svg in pictures)
+    assert not any("<script" in svg for svg in pictures)
+    assert re.findall("<h2>(.*)</h2>", html) == [
+        "Summary",
+        "Incidents",
+        "Loss attribution",
+        "Performance",
+        "Drift",
+        "Data quality",
+        "Model card",
+    ]
+
+
+def test_markdown_has_its_pictures_beside_it(ran):
+    text = written(ran, "out/r.md", "--sections", "incidents,loss_attribution").decode()
+    pictures = re.findall(r"!\[.*\]\((.*)\)", text)
+    assert pictures and all(
+        (ran.folder / "out" / path).read_bytes().startswith(b"\x89PNG") for path in pictures
+    )
+    assert ("<script" in text, "&lt;script&gt;alert(1)" in text) == (False, True)
+
+
+def test_word_opens_and_has_text_tables_and_pictures(ran):
+    document = docx.Document(
+        io.BytesIO(
+            written(ran, "r.bin", "--format", "docx", "--sections", "summary,shap_summary,local")
+        )
+    )
+    assert '"<script>alert(1)</script>" has added' in " ".join(
+        paragraph.text for paragraph in document.paragraphs
+    )
+    assert len(document.inline_shapes) == 7
+
+
+def test_a_template_of_ones_own(ran):
+    (ran.folder / "own.html").write_text(
+        '{% from "blocks.html" import blocks %}ACME {{ blocks(report.parts[0].blocks) }}'
+    )
+    html = written(
+        ran, "own-report.html", "--template", "own.html", "--sections", "summary"
+    ).decode()
+    assert html.startswith("ACME")
+    assert "&lt;script&gt;" in html
+
+
+def test_a_section_that_fails_does_not_lose_the_report(ran):
+    class Broken(Section, frozen=True):
+        def build(self, view):
+            raise KeyError("oops")
+
+    Broken.title = "Broken"
+    with ran.daemon() as daemon:
+        sections = [("broken", Broken()), *load_sections(["comparison", "summary"], ran.folder)]
+        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, timedelta(days=7))
+    text = render(report, "md", "r.md")["r.md"].decode()
+    assert re.search(
+        "(?s)This section failed: KeyError.*Does not apply.*The model is being hurt", text
+    )
+
+
+def test_missed_runs_make_one_report_which_is_stored_and_sent(stored, receiver, s3):
+    folder = f"s3://logs/{stored.folder.parent.name}"
+    schedule = {
+        "monitor": "risk",
+        "cron": "0 7 * * mon",
+        "timezone": "Asia/Tokyo",
+        "sections": ["summary"],
+    }
+    schedule |= {"to": folder, "storage_options": s3, "notify": ["webhook"]}
+    stored.configure(
+        top={"reports": [schedule], "notify": [{"type": "webhook", "url": receiver.url}]}
+    )
+    stored.log(ROWS[:900]).run()
+    assert receiver.bodies == []
+    stored.query(
+        lambda c, own: c.execute(
+            update(report_runs).values(last_run=datetime(2024, 1, 3, tzinfo=UTC))
+        )
+    )
+    stored.run().run()
+    [message], [file] = receiver.bodies, fsspec.open_files(f"{folder}/*", **s3)
+    assert message["attachment"]["name"] == "risk-2024-01-08-0700.html"
+    assert "made 900 predictions" in message["text"]
+    with file as content:
+        assert content.read() == base64.b64decode(message["attachment"]["base64"])

@@ -1,0 +1,138 @@
+import json
+import time
+
+import confluent_kafka
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+from monitor import InputError, testing
+from monitor.contracts import Request
+from monitor_plugins.sources.kafka import Kafka
+from monitor_plugins.sources.sql import Sql
+from tests.world import Project, same_history, stream
+
+
+@pytest.fixture
+def engine(tmp_path, new_database):
+    engine = sa.create_engine(new_database() or f"sqlite:///{tmp_path / 'logs.db'}")
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture(scope="module")
+def producer():
+    return confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+
+
+def servers(producer):
+    [broker] = producer.list_topics(timeout=10).brokers.values()
+    return f"{broker.host}:{broker.port}"
+
+
+def produce(producer, topic, rows):
+    for line in rows.to_json(
+        orient="records", lines=True, date_format="iso", double_precision=15
+    ).splitlines():
+        producer.produce(topic, line.encode(), key=str(json.loads(line)["id"]))
+    producer.flush()
+
+
+def follow(source, cursor):
+    found = []
+    for batch in source.read(Request(dict(cursor), batch_rows=3)):
+        cursor |= json.loads(json.dumps(batch.cursor))
+        found += batch.rows["id"].to_pylist() if batch.rows else []
+    return found
+
+
+@pytest.mark.parametrize(
+    "relation", [{"table": "logs"}, {"query": "SELECT * FROM logs WHERE text <> ':x%';"}]
+)
+def test_sql_conformance(engine, relation):
+    source = Sql(url=str(engine.url), cursor="id", **relation)
+    testing.check_source(
+        source, lambda rows: rows.to_sql("logs", engine, if_exists="append", index=False)
+    )
+
+
+@pytest.mark.parametrize("overlap", ["15m", "0.01s"])
+def test_rows_that_tie_on_the_cursor_are_not_lost(engine, overlap):
+    def add(ids):
+        rows = pd.DataFrame({"id": ids, "written": pd.Timestamp("2024-01-01 12:00")})
+        rows.to_sql("logs", engine, if_exists="append", index=False)
+        time.sleep(0.02)
+
+    source, cursor, seen = (
+        Sql(url=str(engine.url), table="logs", cursor="written", overlap=overlap),
+        {},
+        set(),
+    )
+    for ids in (range(8), range(8, 10), range(10, 11)):
+        add(ids)
+        seen |= set(follow(source, cursor))
+        assert seen == set(range(ids.stop))
+    assert follow(source, cursor) == []
+
+
+def test_a_row_that_commits_after_later_ones_is_read(postgres):
+    engine = sa.create_engine(url := postgres.new_database(), poolclass=sa.NullPool)
+    source, cursor, insert = (
+        Sql(url=url, table="logs", cursor="id"),
+        {},
+        sa.text("INSERT INTO logs DEFAULT VALUES"),
+    )
+    with engine.connect() as quick, engine.connect() as slow:
+        quick.execute(sa.text("CREATE TABLE logs (id serial)"))
+        quick.execute(insert)
+        quick.commit()
+        assert follow(source, cursor) == [1]
+        slow.execute(insert)
+        for _ in range(10):
+            quick.execute(insert)
+        quick.commit()
+        assert follow(source, cursor) == list(range(3, 13))
+        slow.commit()
+    assert 2 in follow(source, cursor)
+    assert follow(source, cursor) == []
+
+
+def test_a_monitor_reads_all_three_streams_from_sql(tmp_path, project, engine):
+    rows = stream(3)
+    rows.drop(columns=["label", "day"]).to_sql("scores", engine, index_label="serial")
+    rows[["id", "label"]].to_sql("labels", engine, index_label="serial")
+    pd.read_parquet(project.folder / "reference.parquet").to_sql("good", engine, index=False)
+    source = {"type": "sql", "url": str(engine.url)}
+    project.configure(
+        reference=source | {"table": "good"}, predictions=source | {"table": "scores"}
+    )
+    project.run(fails="needs `cursor`")
+    source["cursor"] = "serial"
+    project.configure(predictions=source | {"table": "scores"}, labels=source | {"table": "labels"})
+    assert same_history(
+        project.run().run().history(), Project(tmp_path / "files").log(rows).run().history()
+    )
+
+
+def test_kafka_conformance(producer):
+    testing.check_source(
+        Kafka(servers=servers(producer), topic="kit"), lambda rows: produce(producer, "kit", rows)
+    )
+
+
+def test_a_monitor_reads_kafka_once_and_sets_bad_messages_aside(tmp_path, project, producer):
+    rows, source = stream(2), {"type": "kafka", "servers": servers(producer)}
+    project.configure(predictions=source | {"topic": "scores"}, labels=source | {"topic": "labels"})
+    producer.produce("scores", b"not json")
+    for part in (rows[:250], rows[250:]):
+        produce(producer, "scores", part.drop(columns=["label", "day"]))
+        produce(producer, "labels", part[["id", "label"]])
+        project.run()
+    assert same_history(project.history(), Project(tmp_path / "files").log(rows).run().history())
+    assert (project.status().duplicates, project.status().rejected) == (0, {"malformed": 1})
+
+
+def test_a_cursor_of_the_wrong_kind_is_refused(engine):
+    pd.DataFrame({"id": [1], "blob": [b"x"]}).to_sql("logs", engine, dtype={"blob": sa.LargeBinary})
+    with pytest.raises(InputError, match="must be a number, a time or text"):
+        follow(Sql(url=str(engine.url), table="logs", cursor="blob"), {})

@@ -1,0 +1,203 @@
+import csv
+import io
+import json
+import subprocess
+
+import pandas as pd
+import pytest
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from monitor import InputError
+from monitor.web import metrics
+from monitor.web.app import create_app, serving
+from tests.services import program
+from tests.world import Project, during, same_history, stream, swapped
+
+NAME = '=1+1 "é"\n<script>alert(1)</script> a.b[0] @channel \\'
+READ, WRITE = "r" * 20, "w" * 20
+ROWS = stream(16, fault=during(10, 99, "plan", swapped))
+
+
+def client_of(daemon):
+    return TestClient(create_app(daemon), base_url="http://127.0.0.1:9464")
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    project = Project(
+        tmp_path_factory.mktemp("api"), feature_groups={NAME: ["plan"]}, segments=["region"]
+    )
+    with project.log(ROWS).run().daemon() as daemon:  # A new daemon: all must come from the store.
+        yield client_of(daemon)
+
+
+def samples(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return [
+        (s.name.removeprefix("shapley_monitor_"), s.labels, s.value)
+        for f in families
+        for s in f.samples
+    ]
+
+
+def test_metrics_come_from_the_store_and_keep_names_whole(client):
+    last, found = client.get("/api/v1/monitors/risk/history").json()[-1], samples(client)
+    own = {"monitor": "risk"}
+    assert ("loss", own, last["loss"]) in found
+    assert ("loss_contribution", own | {"feature": NAME}, last["contributions"][NAME]) in found
+    assert ("performance", own | {"metric": "auc"}, last["metrics"]["auc"]) in found
+    assert (
+        "incident",
+        own | {"check": "loss_attribution", "severity": "critical", "feature": NAME},
+        1,
+    ) in found
+    assert ("rows_total", own, len(ROWS)) in found
+    assert {name for name, _, _ in found} == set(metrics.METRICS)
+    check = subprocess.run(
+        [program("promtool"), "check", "metrics"],
+        input=client.get("/metrics").content,
+        capture_output=True,
+    )
+    assert (check.returncode, check.stderr) == (0, b"")
+
+
+def test_only_the_top_features_and_culprits_get_a_series(client, monkeypatch):
+    monkeypatch.setattr(metrics, "TOP_FEATURES", 0)
+    assert [
+        labels["feature"] for name, labels, _ in samples(client) if name == "loss_contribution"
+    ] == [NAME]
+
+
+def test_exports_cannot_start_a_formula(client):
+    for path in ("monitors/risk/history", "incidents"):
+        cells = [
+            cell
+            for row in csv.reader(io.StringIO(client.get(f"/api/v1/{path}?format=csv").text))
+            for cell in row
+        ]
+        assert any(NAME in cell for cell in cells)
+        assert not any(cell.startswith(("=", "@", "+")) for cell in cells)
+
+
+def test_every_page_has_its_json_and_escapes_names(client):
+    [number] = [
+        i["id"]
+        for i in client.get("/api/v1/incidents?state=open").json()
+        if i["severity"] == "critical"
+    ]
+    pages = {
+        "/": "/monitors",
+        "/monitors/risk?range=7d&segment=region%3Dsouth&search=1": "/monitors/risk/page?range=7d&search=1",
+        f"/incidents/{number}": f"/incidents/{number}/page",
+        f"/monitors/risk/row?id={ROWS['id'][9]}": f"/monitors/risk/row?id={ROWS['id'][9]}",
+        f"/monitors/risk/sections/shap_summary?incident={number}": "/monitors/risk/sections/shap_summary",
+    }
+    for page, api in pages.items():
+        html, answer = client.get(page), client.get(f"/api/v1{api}")
+        assert (html.status_code, answer.status_code) == (200, 200)
+        assert "alert(1)" in html.text
+        assert "<script>alert" not in html.text
+        assert json.dumps(NAME)[1:-1] in json.dumps(answer.json())
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/monitors/rsik", 404),
+        ("/incidents/999999999999999999999", 404),
+        ("/monitors/risk/sections/nope", 404),
+        ("/monitors/risk/row?id=%00", 404),
+        ("/monitors/risk?range=9999999w", 422),
+        ("/monitors/risk?segment=no%3Dsuch", 200),
+        ("/api/v1/monitors/risk/page?range=9999999w", 422),
+        ("/api/v1/monitors/risk/history?since=yesterday", 422),
+        ("/api/v1/openapi.json", 200),
+    ],
+)
+def test_odd_requests_get_a_plain_answer(client, path, status):
+    assert client.get(path).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("method", "headers", "status"),
+    [
+        ("GET", {"Host": "rebound.example:9464"}, 403),
+        ("GET", {"Host": "localhost:9464"}, 200),
+        ("GET", {"Host": "[::1]:9464"}, 200),
+        ("GET", {"Origin": "https://other.example"}, 403),
+        ("GET", {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "script"}, 403),
+        ("GET", {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}, 200),
+        ("POST", {"Origin": "http://127.0.0.1:8888"}, 403),
+        ("POST", {"Origin": "null"}, 403),
+        ("POST", {"Origin": "http://127.0.0.1:9464"}, 200),
+        ("POST", {"Content-Length": str(33 << 20)}, 413),
+    ],
+)
+def test_other_sites_cannot_use_the_loopback_api(client, method, headers, status):
+    path = "/api/v1/incidents/1" + "/acknowledge" * (method == "POST")
+    assert client.request(method, path, headers=headers).status_code == status
+
+
+def test_tokens_have_separate_rights(project):
+    project.configure(labels={"type": "push"}, top={"tokens": {"read": READ, "write": WRITE}})
+    with project.daemon() as daemon:
+        client = client_of(daemon)
+
+        def statuses(**options):
+            pushed = client.post("/api/v1/monitors/risk/labels", json=[], **options)
+            return client.get("/metrics", **options).status_code, pushed.status_code
+
+        assert statuses() == statuses(headers={"Authorization": "Bearer wrong"}) == (401, 401)
+        assert (
+            statuses(headers={"Authorization": f"Bearer {READ}"})
+            == statuses(auth=("any", READ))
+            == (200, 403)
+        )
+        assert statuses(headers={"Authorization": f"Bearer {WRITE}"}) == (200, 200)
+        assert client.get("/healthz").is_success and client.get("/readyz").is_success
+
+
+def test_listening_beyond_loopback_needs_a_token(project):
+    with project.configure(top={"listen": "0.0.0.0:9464"}).daemon() as daemon:
+        with pytest.raises(InputError, match="needs a token"), serving(daemon):
+            pass
+
+
+def test_pushed_rows_are_stored_before_the_answer_and_give_the_same_history(tmp_path, stored):
+    rows, reference = ROWS[:900], pd.read_parquet(stored.folder / "reference.parquet")
+    stored.configure(**dict.fromkeys(["predictions", "labels", "reference"], "push"))
+    options = {"orient": "records", "date_format": "iso", "double_precision": 15}
+    bodies = [
+        ("labels", rows[["id", "label"]].to_json(**options)),
+        ("predictions", rows[:500].drop(columns="label").to_json(**options)),
+        ("predictions", rows[500:].drop(columns="label").to_json(lines=True, **options)),
+        ("reference", reference.to_json(**options)),
+    ]
+    with stored.daemon() as daemon:
+        answers = [
+            client_of(daemon).post(f"/api/v1/monitors/risk/{s}", content=body).json()
+            for s, body in bodies
+        ]
+    assert [answer["stored"] for answer in answers] == [900, 500, 400, len(reference)]
+    assert same_history(
+        stored.run().history(), Project(tmp_path / "files").log(rows).run().history()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "status", "words"),
+    [
+        ("predictions", b"[]", 409, "type: push"),
+        ("labels", b"{nope", 422, "not a JSON list"),
+        ("labels", b"[" * 100_000, 422, "not a JSON list"),
+        ("labels", b"[1]", 422, "must be a JSON object"),
+        ("labels", b'[{"id": 1, "lable": 1}]', 422, 'The closest is "lable"'),
+        ("labels", (b" " * (1 << 20) for _ in range(40)), 413, "larger than 32 MiB"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_push_is_refused_with_its_cause(project, name, body, status, words):
+    with project.configure(labels="push").daemon() as daemon:
+        answer = client_of(daemon).post(f"/api/v1/monitors/risk/{name}", content=body)
+    assert (answer.status_code, words in answer.json()["detail"]) == (status, True)
