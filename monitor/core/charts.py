@@ -74,7 +74,8 @@ def category(field: str, title: str | None = None, **more: Any) -> Spec:
 
 def time(field: str = "time", **more: Any) -> Spec:
     """For times from `Trace.clock`, which are already on the monitor's wall clock."""
-    axis = {"grid": False, "labelOverlap": True, "labelSeparation": 12, "labelFlush": True}
+    axis: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 12, "labelFlush": True}
+    axis["format"] = {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%b", "quarter": "%b"}
     return {
         "field": field,
         "type": "temporal",
@@ -106,7 +107,7 @@ def lines(
     names = {row["name"] for row in values["values"]}
     colour = category("name", legend={"columns": 4} if len(names) > 1 else None)
     dots = len(values["values"]) <= 30 * len(names)
-    style = {"strokeWidth": 1.7, "point": {"size": 18} if dots else False}
+    style = {"strokeWidth": 1.7 if len(values["values"]) <= 120 * len(names) else 1.1, "point": {"size": 18} if dots else False}
     line = mark("line", values, style, x=x, y=number("value", y_title, zero), color=colour)
     return layers(*extra, line, height=height)
 
@@ -234,4 +235,4 @@ def markers(
     )
     style = {"color": colour, "align": "center", "baseline": "bottom", "fontSize": 11, "limit": 130}
     text = mark("text", values, style, x=time(), y={"value": -2}, text={"field": "event"})
-    return [rule, text] if written and len(times) <= 3 else [rule]
+    return [rule, text] if written and len(set(labels)) == len(labels) <= 3 else [rule]

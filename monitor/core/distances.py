@@ -7,6 +7,7 @@ from monitor.core.jit import kernel
 
 DISTANCES = ("psi", "jensen_shannon", "chi_square", "ks", "wasserstein")
 SKETCH_POINTS = 200
+SHARE_FLOOR = 0.001
 
 
 def sorted_columns(matrix: np.ndarray) -> np.ndarray:
@@ -38,7 +39,9 @@ def in_spreads(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
 def of_counts(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """(columns, 3): PSI, Jensen-Shannon distance (base 2), and chi-square as Cramér's V."""
     used = (counts + reference) > 0
-    now, then = (np.where(used, c + 0.5, 0) for c in (counts, reference))
+    # The same floor under every share, so that windows of different sizes can be compared.
+    shares = (c / np.maximum(c.sum(axis=1, keepdims=True), 1) for c in (counts, reference))
+    now, then = (np.where(used, own + SHARE_FLOOR, 0) for own in shares)
     p, q = now / now.sum(axis=1, keepdims=True), then / then.sum(axis=1, keepdims=True)
     middle = (p + q) / 2
     divergence = (rel_entr(p, middle) + rel_entr(q, middle)).sum(axis=1) / (2 * np.log(2))

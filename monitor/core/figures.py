@@ -55,8 +55,7 @@ def over_time(view: View, title: str, values: np.ndarray, unit: str, half: bool 
     level = c.mark(
         "rule",
         steps,
-        {"color": c.INK, "strokeWidth": 1.5},
-        x=x,
+        {"color": c.INK, "strokeWidth": 1.5}, x=c.time(),
         x2={"field": "until"},
         y=c.number("level", unit),
     )
@@ -65,7 +64,7 @@ def over_time(view: View, title: str, values: np.ndarray, unit: str, half: bool 
     if not half:
         spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60}
     return Chart(
-        title, spec, "" if half else "Black lines are the levels between change points.", half
+        title, spec, "" if half else "Black lines are the levels between change points; orange ones mark the onset of a page.", half
     )
 
 
@@ -83,11 +82,9 @@ def heat_map(view: View, search: str = "") -> Block:
             note=True,
         )
     change = trace.shares - np.median(known[: max(len(known) // 3, 7)], axis=0)
-    blamed, spread = (
-        {i.feature for i in view.incidents if i.severity == "critical"},
-        known.std(axis=0),
-    )
-    shown = sorted(matching, key=lambda at: (trace.names[at] not in blamed, -spread[at]))[
+    paged = sorted((i for i in view.incidents if i.severity == "critical"), key=lambda i: not i.resolved)
+    blamed, spread = {incident.feature: bool(incident.resolved) for incident in paged}, known.std(axis=0)
+    shown = sorted(matching, key=lambda at: (blamed.get(trace.names[at], 2), -spread[at]))[
         :HEAT_ROWS
     ]
     filled = np.flatnonzero(~np.isnan(change[:, 0]))
@@ -172,7 +169,7 @@ def groups_of(
     if len(edges) > most:
         # Equal widths, so that a changed unit shows as a moved hump.
         low, high = np.quantile(pooled, [0.01, 0.99])
-        edges = np.linspace(low, high, most + 1)[:-1] if high > low else edges[:1]
+        edges = _round_steps(low, high, most) if high > low else edges[:1]
         names = [f"{show(edge)}+" for edge in edges]
     if len(set(names)) < len(names):
         names = [repr(float(edge)) for edge in edges]
@@ -180,6 +177,12 @@ def groups_of(
     return [*names, "(missing)"], [
         np.where(np.isnan(v), len(names), p) for v, p in zip(values, places, strict=True)
     ]
+
+
+def _round_steps(low: float, high: float, most: int) -> np.ndarray:
+    power = 10 ** np.floor(np.log10((high - low) / most))
+    step = next(size * power for size in (1, 2, 2.5, 5, 10) if size * power * most >= high - low)
+    return np.arange(np.floor(low / step), high / step) * step
 
 
 def by_value(

@@ -41,6 +41,7 @@ class Rise:
     before: np.ndarray
     after: np.ndarray
     noise: np.ndarray  # standard deviation of one recent window
+    lumps: np.ndarray  # the part of it that more rows would not remove
 
     @property
     def size(self) -> np.ndarray:
@@ -102,7 +103,7 @@ def _normal_score(deviation: float, sampling: float, between: float) -> float:
 def _scan(
     values: np.ndarray, variances: np.ndarray, rows: np.ndarray, lengths: np.ndarray, live: int
 ) -> np.ndarray:
-    out = np.zeros((4, len(lengths), len(values)))
+    out = np.zeros((5, len(lengths), len(values)))
     for statistic in range(len(values)):
         known = np.flatnonzero(~np.isnan(values[statistic]))
         x, own, n = values[statistic][known], variances[statistic][known], rows[known]
@@ -141,7 +142,8 @@ def _scan(
             # The noise itself is estimated, from few windows at first.
             freedom = 2.0 * split
             score = np.sign(ratio) * np.sqrt(freedom * np.log1p(ratio**2 / freedom))
-            out[:, index, statistic] = score, level, after / weight, np.sqrt(recent / weight)
+            noise, lumps = np.sqrt(recent / weight), np.sqrt(between)
+            out[:, index, statistic] = score, level, after / weight, noise, lumps
     return out
 
 

@@ -13,8 +13,8 @@ from monitor.core.signals import DAMAGE, IN_SAMPLE, PLAIN, damage_size, damage_t
 
 # The score of harm that is still needed when the inputs are plainly damaged.
 HARM_WITH_DAMAGE = 1.7
-# And when they have been so for two windows only, as after a gap in one sensor.
-HARM_WITH_BRIEF_DAMAGE = 3.0
+# And when they have been so for two windows only, or from the very start.
+HARM_WITH_DOUBTFUL_DAMAGE = 3.0
 # Damage that was there from the first live window must be this many times larger to count.
 FROM_THE_START = 3
 
@@ -105,7 +105,9 @@ class Evidence:
         scores = {}
         for kind, least in DAMAGE.items():
             size = damage_size(kind, rises[kind].before, rises[kind].after)
-            scores[kind] = rises[kind].score * (size > least * np.where(untried, FROM_THE_START, 1))
+            large = size > least * np.where(untried, FROM_THE_START, 1)
+            # A rise that ordinary days show as well is a season, however long it lasts.
+            scores[kind] = rises[kind].score * (large & (rises[kind].size > 2 * rises[kind].lumps))
         damage, plain = (
             self._by_feature(scores.values()),
             self._by_feature(scores[k] for k in PLAIN),
@@ -113,7 +115,7 @@ class Evidence:
 
         matters = share.size > min_loss_change * loss.before
         harm = np.maximum(np.maximum(share.score, misdirection.score), 0)
-        needed = np.where(lengths > 2, HARM_WITH_DAMAGE, HARM_WITH_BRIEF_DAMAGE)[:, None]
+        needed = np.where((lengths[:, None] > 2) & ~untried, HARM_WITH_DAMAGE, HARM_WITH_DOUBTFUL_DAMAGE)
         credit = np.minimum(damage**2, bar**2 - needed**2)
         damaged = (damage > bar - 1.3) & (harm**2 + credit > bar**2) & (share.score > 1)
         # A larger share alone is no fault: the population may have moved to harder rows.

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,23 @@ log = logging.getLogger(__name__)
 def vega_lite(chart: Chart, width: int | str | None = None) -> dict[str, Any]:
     size = {"width": width or (HALF_WIDTH if chart.half else WIDTH)}
     fitted = {"autosize": {"type": "fit-x", "contains": "padding"}, "config": THEME}
-    spec: dict[str, Any] = to_json(chart.spec | size | fitted | {"description": chart.title})
+    plain = to_json(chart.spec | size | fitted | {"description": chart.title})
+    # The renderer aborts the whole process on a character that XML cannot hold.
+    spec: dict[str, Any] = _without_controls(plain)
     return spec
+
+
+def _without_controls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_controls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_controls(item) for item in value]
+    return for_xml(value) if isinstance(value, str) and not value.isprintable() else value
+
+
+def for_xml(text: str) -> str:
+    forbidden = r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]"
+    return re.sub(forbidden, "\N{REPLACEMENT CHARACTER}", text)
 
 
 def picture(chart: Chart, kind: str) -> bytes | None:

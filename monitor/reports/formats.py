@@ -12,7 +12,7 @@ from monitor.contracts import require
 from monitor.core.blocks import Block, Chart, Facts, Heading, Table, Text, show
 from monitor.core.errors import InputError
 from monitor.reports.building import Report
-from monitor.reports.drawing import TEMPLATES, picture, templates
+from monitor.reports.drawing import TEMPLATES, for_xml, picture, templates
 
 Files = dict[str, bytes]
 UNDRAWN = "(This chart could not be drawn.)"
@@ -84,7 +84,7 @@ def _markdown(block: Block, folder: str, files: Files) -> str:
 def _word(report: Report) -> bytes:
     docx = require("docx", "docx")
     document = docx.Document()
-    document.core_properties.title, document.core_properties.author = _printable(report.title), ""
+    document.core_properties.title, document.core_properties.author = for_xml(report.title), ""
     document.core_properties.comments = ""
     document.styles["Normal"].font.name, document.styles["Normal"].font.size = (
         "Calibri",
@@ -94,10 +94,10 @@ def _word(report: Report) -> bytes:
     page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = (
         docx.shared.Inches(0.9)
     )
-    document.add_heading(_printable(report.title), 0)
+    document.add_heading(for_xml(report.title), 0)
     document.add_paragraph(report.subtitle)
     for part in report.parts:
-        document.add_heading(_printable(part.title), 1)
+        document.add_heading(for_xml(part.title), 1)
         pair: list[Any] = []  # The free cell beside a half-width chart.
         for block in part.blocks:
             if isinstance(block, Chart) and block.half:
@@ -114,19 +114,19 @@ def _add_to_word(place: Any, block: Block, width: Any) -> None:
     def paragraph(text: str, bold: bool = False, italic: bool = False) -> None:
         if text:
             own = place.add_paragraph()
-            run = own.add_run(_printable(text))
+            run = own.add_run(for_xml(text))
             run.bold, run.italic, own.paragraph_format.keep_with_next = bold, italic, bold
 
     match block:
         case Heading(text):
-            place.add_heading(_printable(text), 2)
+            place.add_heading(for_xml(text), 2)
         case Text(text, note):
             paragraph(text, italic=note)
         case Facts(facts):
             _add_to_word(place, Table([name for name, _ in facts], [[v for _, v in facts]]), width)
         case Table(columns, rows, title):
             paragraph(title, bold=True)
-            texts = [[_printable(show(value)) for value in row] for row in (columns, *rows)]
+            texts = [[for_xml(show(value)) for value in row] for row in (columns, *rows)]
             needs = [min(max(map(len, own)), 60) + 4 for own in zip(*texts, strict=True)]
             table = place.add_table(0, len(columns), "Light List Accent 1")
             table.autofit = False
@@ -141,8 +141,3 @@ def _add_to_word(place: Any, block: Block, width: Any) -> None:
             if content := picture(block, "png"):
                 place.add_paragraph().add_run().add_picture(io.BytesIO(content), width=width)
             paragraph(caption if content else UNDRAWN, italic=True)
-
-
-def _printable(text: str) -> str:
-    """Word's XML cannot hold control characters."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", text)

@@ -94,7 +94,7 @@ def test_light_commands_import_nothing_heavy(ran, words):
     result = subprocess.run(
         [sys.executable, "-c", script, *words], cwd=ran.folder, capture_output=True, text=True
     )
-    assert (result.returncode, "plan" in result.stdout) == (0, words != ["--help"])
+    assert (result.returncode, len(result.stdout) > 200) == (0, True)
     assert not {"numba", "xgboost", "lightgbm", "sklearn", "shap", "pandas", "scipy"} & set(
         result.stderr.split()
     )

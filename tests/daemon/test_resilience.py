@@ -118,7 +118,7 @@ def test_the_database_going_away_loses_nothing(tmp_path):
     postgres = Postgres()
     try:
         project = Project(tmp_path / "p", database=postgres.new_database()).log(ROWS[:3000])
-        with serving(project) as (process, url, log):
+        with serving(project) as (_, url, log):
             eventually(lambda: project.status() and project.status().rows)
             postgres.stop()
             project.log(ROWS[3000:])
@@ -134,7 +134,7 @@ def test_the_database_going_away_loses_nothing(tmp_path):
 
 def test_a_source_going_away_loses_nothing(project):
     project.log(ROWS[:900])
-    with serving(project) as (process, url, log):
+    with serving(project) as (_, url, log):
         eventually(lambda: project.status() and labelled(project) == 900)
         (project.folder / "scores").rename(project.folder / "away")
         eventually(

@@ -43,7 +43,7 @@ def world():
         "enable_categorical": True,
         "monotone_constraints": {"a": 1},
     }
-    fitted = xgboost.XGBRegressor(**options).fit(train[FEATURES], train["label"])
+    fitted = xgboost.XGBRegressor(**options).fit(train[FEATURES].assign(twin=0.0), train["label"])
     live = live.assign(
         twin=live["twin"].to_numpy()[::-1], label=live["label"] + 2 * (live["a"] > 0.5)
     )

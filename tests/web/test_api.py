@@ -159,9 +159,9 @@ def test_tokens_have_separate_rights(project):
 
 
 def test_listening_beyond_loopback_needs_a_token(project):
-    with project.configure(top={"listen": "0.0.0.0:9464"}).daemon() as daemon:
-        with pytest.raises(InputError, match="needs a token"), serving(daemon):
-            pass
+    project.configure(top={"listen": "0.0.0.0:9464"})
+    with project.daemon() as daemon, pytest.raises(InputError, match="needs a token"), serving(daemon):
+        pass
 
 
 def test_pushed_rows_are_stored_before_the_answer_and_give_the_same_history(tmp_path, stored):

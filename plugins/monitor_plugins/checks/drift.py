@@ -15,6 +15,8 @@ from monitor.core.window import Window
 
 # Each is about what a normal distribution gives when it moves by a third of its spread.
 LIMITS = {"psi": 0.1, "jensen_shannon": 0.135, "chi_square": 0.155, "ks": 0.13, "wasserstein": 0.33}
+# An incident ends after this many windows within the limit, so that it does not flap.
+CALM_WINDOWS = 5
 PREDICTION = "the prediction"
 
 
@@ -42,7 +44,7 @@ class Drift(Check, frozen=True):
         moved = past[-self.windows :].all(axis=0)
         if not moved.any():
             still = (
-                incident and past[-self.windows :, np.isin(names, incident.evidence["moved"])].any()
+                incident and past[-CALM_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
             )
             return [incident.as_finding()] if incident and still else []
         # Wasserstein distance of SHAP values is in the output's own units.
@@ -95,7 +97,7 @@ class Drift(Check, frozen=True):
         chance = chance if self.distance == "psi" else np.sqrt(chance / 0.1) * LIMITS[self.distance]
         limit, usual = self.limit or LIMITS[self.distance], np.zeros(1)
         if reference := [window for window in series.reference if "shap_drift" in window.stats]:
-            usual = np.quantile(np.nan_to_num(self._distances(reference, series)), 0.95, axis=0)
+            usual = 1.25 * np.nan_to_num(self._distances(reference, series)).max(axis=0)
         floor = np.maximum(chance, usual)
         return limit + floor if self.distance == "psi" else np.hypot(limit, floor)
 
