@@ -46,7 +46,10 @@ def boosters():
         }
         for name, model in models.items():
             for background in (100, 1000):
-                yield f"{table}, {name}, {background:,} background rows", against_shap(model, inputs, labels, background)
+                yield (
+                    f"{table}, {name}, {background:,} background rows",
+                    against_shap(model, inputs, labels, background),
+                )
 
 
 def deep():
@@ -58,7 +61,9 @@ def deep():
         inputs, labels = load()
         model = boosted(inputs, labels, trees=100, depth=10)
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "case")).write_bytes(pickle.dumps((model, inputs[:ROWS], labels[:ROWS])))
+            (path := Path(folder, "case")).write_bytes(
+                pickle.dumps((model, inputs[:ROWS], labels[:ROWS]))
+            )
             _, memory = measured(sys.executable, "-c", script, path)
         result = against_shap(model, inputs, labels, 100, rows=5000)
         yield f"{table}, XGBoost 100 x depth 10", f"{result}; {memory:,.0f} MiB in all"
@@ -67,20 +72,33 @@ def deep():
 def wide():
     rng = np.random.default_rng(0)
     inputs = pd.DataFrame(rng.normal(size=(ROWS, 1000)).astype("float32")).add_prefix("x")
-    labels = (inputs @ (rng.normal(size=1000) / np.sqrt(np.arange(1, 1001))) + rng.logistic(size=ROWS) > 0).to_numpy(int)
+    labels = (
+        inputs @ (rng.normal(size=1000) / np.sqrt(np.arange(1, 1001))) + rng.logistic(size=ROWS) > 0
+    ).to_numpy(int)
     model = boosted(inputs[:10_000], labels[:10_000], trees=300)
-    yield "simulated, 1,000 features, XGBoost 300 x depth 6", against_shap(model, inputs, labels, 100)
+    yield (
+        "simulated, 1,000 features, XGBoost 300 x depth 6",
+        against_shap(model, inputs, labels, 100),
+    )
 
 
 def forest():
     for table, load in TABLES.items():
         inputs, labels = load()
         inputs = inputs.fillna(0)
-        model = RandomForestRegressor(100, max_features="sqrt", random_state=0).fit(inputs[:20_000], labels[:20_000])
-        peer, ours = shap_explainer(model, inputs[:100], "raw"), LossExplainer(model, inputs[:100], threads=1)
+        model = RandomForestRegressor(100, max_features="sqrt", random_state=0).fit(
+            inputs[:20_000], labels[:20_000]
+        )
+        peer, ours = (
+            shap_explainer(model, inputs[:100], "raw"),
+            LossExplainer(model, inputs[:100], threads=1),
+        )
         theirs, _ = timed(lambda p=peer, x=inputs: p.shap_values(x[-30:], check_additivity=False))
         seconds, _ = timed(lambda o=ours, x=inputs: o.explain_output(x[-500:]), 2)
-        yield f"{table}, fully grown 100-tree forest, output values", f"{500 / seconds * theirs / 30:.1f} times shap"
+        yield (
+            f"{table}, fully grown 100-tree forest, output values",
+            f"{500 / seconds * theirs / 30:.1f} times shap",
+        )
 
 
 def small_and_parallel():
@@ -89,15 +107,29 @@ def small_and_parallel():
 
 
 def _small_and_parallel(table, inputs, labels):
-    model, background, rows, truth = boosted(inputs, labels), inputs[:100], inputs[-ROWS:], labels[-ROWS:]
-    theirs, _ = timed(lambda: shap_explainer(model, background).shap_values(rows[:100], truth[:100]), 2)
-    ours, _ = timed(lambda: LossExplainer(model, background, threads=1).explain(rows[:100], truth[:100]), 2)
+    model, background, rows, truth = (
+        boosted(inputs, labels),
+        inputs[:100],
+        inputs[-ROWS:],
+        labels[-ROWS:],
+    )
+    theirs, _ = timed(
+        lambda: shap_explainer(model, background).shap_values(rows[:100], truth[:100]), 2
+    )
+    ours, _ = timed(
+        lambda: LossExplainer(model, background, threads=1).explain(rows[:100], truth[:100]), 2
+    )
     yield f"{table}, 100 rows, set-up included", f"{theirs / ours:.1f} times shap"
 
-    theirs, expected = timed(lambda: WoodelfExplainer(model, background).shap_values(rows, verbose=False))
+    theirs, expected = timed(
+        lambda: WoodelfExplainer(model, background).shap_values(rows, verbose=False)
+    )
     ours, found = timed(lambda: LossExplainer(model, background, threads=1).explain_output(rows), 2)
     error = np.abs(found.values - expected).max() / np.abs(expected).max()
-    yield f"{table}, output values of 20,000 rows, set-up included", f"{theirs / ours:.1f} times woodelf; differs by {error:.0e}"
+    yield (
+        f"{table}, output values of 20,000 rows, set-up included",
+        f"{theirs / ours:.1f} times woodelf; differs by {error:.0e}",
+    )
 
     explainers = [LossExplainer(model, background, threads=threads) for threads in (1, 2)]
     one, two = (timed(lambda e=own: e.explain(rows, truth), 7)[0] for own in explainers)

@@ -12,7 +12,16 @@ import numpy as np
 import psutil
 
 from benchmarks.attribution import shap_explainer
-from benchmarks.common import MONITOR, configure, flights, flights_model, logged, measured, project, timed
+from benchmarks.common import (
+    MONITOR,
+    configure,
+    flights,
+    flights_model,
+    logged,
+    measured,
+    project,
+    timed,
+)
 from monitor import LossExplainer
 from monitor.config import load_settings
 from monitor.daemon import Daemon
@@ -33,7 +42,10 @@ def write_logs(folder, rows, kind="parquet"):
         (folder / stream).mkdir()
     for first in range(0, rows, MILLION):
         part = logged(min(MILLION, rows - first), PER_WINDOW, first)
-        for stream, own in (("scores", part.drop(columns="label")), ("labels", part[["id", "label"]])):
+        for stream, own in (
+            ("scores", part.drop(columns="label")),
+            ("labels", part[["id", "label"]]),
+        ):
             getattr(own, f"to_{kind}")(folder / stream / f"{first:08}.{kind}", index=False)
 
 
@@ -46,7 +58,10 @@ def catch_up(folder, **settings):
 def backlog():
     inputs, labels = flights()
     peer = shap_explainer(flights_model(), inputs[:1000])
-    shap_rate, kernel = 30 / timed(lambda: peer.shap_values(inputs[-30:], labels[-30:]))[0], kernel_rate()
+    shap_rate, kernel = (
+        30 / timed(lambda: peer.shap_values(inputs[-30:], labels[-30:]))[0],
+        kernel_rate(),
+    )
     with project() as folder, closing(Postgres()) as postgres:
         write_logs(folder, 30_000)
         catch_up(folder)  # Fills numba's cache, as any earlier run would have.
@@ -54,14 +69,19 @@ def backlog():
         seconds, memory = catch_up(folder)
         rate, size = MILLION / seconds, (folder / "monitor.db").stat().st_size / MILLION
         with closing(sqlite3.connect(folder / "monitor.db")) as db:
-            steps = db.execute("SELECT key, round(value, 1) FROM monitors, json_each(step_seconds)").fetchall()
+            steps = db.execute(
+                "SELECT key, round(value, 1) FROM monitors, json_each(step_seconds)"
+            ).fetchall()
         yield (
             "`run --once`, 1 million rows, Parquet into SQLite",
             f"{rate / kernel:.2f} of the kernel's {kernel:,.0f} rows/s; {rate / shap_rate:,.0f} times shap; "
             f"{seconds:.1f} s, {memory:,.0f} MiB, {size:.0f} bytes a row",
         )
         yield "its steps, in seconds", ", ".join(f"{step} {time}" for step, time in steps if time)
-        yield "into PostgreSQL", f"{catch_up(folder, top={'database': postgres.new_database()})[0] / seconds:.2f} times as long"
+        yield (
+            "into PostgreSQL",
+            f"{catch_up(folder, top={'database': postgres.new_database()})[0] / seconds:.2f} times as long",
+        )
         write_logs(folder, MILLION, "csv")
         yield "from CSV", f"{catch_up(folder)[0] / seconds:.2f} times as long"
         with closing(sqlite3.connect(folder / "logs.db")) as db:
@@ -69,7 +89,9 @@ def backlog():
             rows.drop(columns="label").set_index("id").to_sql("scores", db)
             rows.set_index("id")["label"].to_sql("labels", db)
         sql = {"type": "sql", "url": "sqlite:///logs.db", "cursor": "id"}
-        from_sql = catch_up(folder, predictions=sql | {"table": "scores"}, labels=sql | {"table": "labels"})
+        from_sql = catch_up(
+            folder, predictions=sql | {"table": "scores"}, labels=sql | {"table": "labels"}
+        )
         yield "from SQL", f"{from_sql[0] / seconds:.2f} times as long"
 
 
@@ -82,8 +104,14 @@ def growth():
             with closing(Daemon(load_settings(folder / "monitor.yaml"))) as daemon:
                 idle[rows] = timed(daemon.run_once, 20)[0]
         (short, small), (long, large) = results[MILLION], results[10 * MILLION]
-    yield "10 million rows against 1 million", f"{long / short:.1f} times the time, {large / small:.2f} times the memory ({large:,.0f} MiB)"
-    yield "a poll that finds nothing, 10 million rows against 10,000", f"{1000 * idle[10 * MILLION]:.0f} ms against {1000 * idle[10_000]:.0f} ms"
+    yield (
+        "10 million rows against 1 million",
+        f"{long / short:.1f} times the time, {large / small:.2f} times the memory ({large:,.0f} MiB)",
+    )
+    yield (
+        "a poll that finds nothing, 10 million rows against 10,000",
+        f"{1000 * idle[10 * MILLION]:.0f} ms against {1000 * idle[10_000]:.0f} ms",
+    )
 
 
 def start_up():
@@ -93,13 +121,20 @@ def start_up():
         catch_up(folder)
         for words in ("--help", "incidents", "history m"):
             seconds = min(measured(MONITOR, *words.split(), cwd=folder)[0] for _ in range(5))
-            yield f"`monitor {words}`", f"{seconds / pandas:.2f} of `import pandas` ({seconds:.2f} s)"
+            yield (
+                f"`monitor {words}`",
+                f"{seconds / pandas:.2f} of `import pandas` ({seconds:.2f} s)",
+            )
 
 
 def soak(polls=20_000, per_poll=10):
     with project() as folder:
         flights_model().get_booster()[:20].save_model(folder / "model.json")
-        options = {"predictions": {"type": "file", "path": "log.csv"}, "labels": None, "columns": {"id": "id"}}
+        options = {
+            "predictions": {"type": "file", "path": "log.csv"},
+            "labels": None,
+            "columns": {"id": "id"},
+        }
         rows, marks, process = logged(polls * per_poll, 50 * per_poll), [], psutil.Process()
         with closing(Daemon(load_settings(configure(folder, keep_rows="3d", **options)))) as daemon:
             for poll, part in enumerate(np.split(np.arange(len(rows)), polls)):
@@ -107,9 +142,14 @@ def soak(polls=20_000, per_poll=10):
                 daemon.run_once()
                 if poll + 1 in (polls // 4, polls // 2, polls):
                     gc.collect()
-                    marks.append(f"{process.memory_info().rss >> 20} MiB, {threading.active_count()} threads, {process.num_fds()} files")
+                    marks.append(
+                        f"{process.memory_info().rss >> 20} MiB, {threading.active_count()} threads, {process.num_fds()} files"
+                    )
         assert not daemon.errors, daemon.errors
-    yield f"a soak of {polls:,} polls with fresh rows: after a quarter, half and all", "; ".join(marks)
+    yield (
+        f"a soak of {polls:,} polls with fresh rows: after a quarter, half and all",
+        "; ".join(marks),
+    )
 
 
 CASES = [backlog, growth, start_up, soak]

@@ -18,7 +18,9 @@ from monitor.store import incidents, windows
 
 
 def dated(rows, per_window):
-    return rows.assign(timestamp=START + pd.to_timedelta(np.arange(len(rows)) * 86_400_000 // per_window, "ms"))
+    return rows.assign(
+        timestamp=START + pd.to_timedelta(np.arange(len(rows)) * 86_400_000 // per_window, "ms")
+    )
 
 
 def one_hot_swap(per_window=2000, onset=30, days=45):
@@ -27,7 +29,10 @@ def one_hot_swap(per_window=2000, onset=30, days=45):
     weights, effects = rng.normal(size=980) / np.arange(1, 981) ** 0.6, np.linspace(-1, 1, 20)
 
     def draw(count, swap_from):
-        numbers, kind = rng.normal(size=(count, 980)).astype("float32"), rng.integers(20, size=count)
+        numbers, kind = (
+            rng.normal(size=(count, 980)).astype("float32"),
+            rng.integers(20, size=count),
+        )
         day = rng.normal(0, 0.25, count // per_window).repeat(per_window)  # Good and bad days.
         label = rng.random(count) < expit(numbers @ weights + effects[kind] + day - 1.5)
         kind = np.where((np.arange(count) >= swap_from) & np.isin(kind, [0, 19]), 19 - kind, kind)
@@ -47,7 +52,10 @@ def one_hot_swap(per_window=2000, onset=30, days=45):
         if incident["severity"] == "critical"
     ]
     moved = (loss[onset:].mean() - loss[:onset].mean()) / loss[:onset].std()
-    yield f"kind_0 and kind_19 swapped at window {onset}, among 1,000 features", f"{'; '.join(named) or 'missed'}; overall loss moved by {moved:.1f} of its daily spread"
+    yield (
+        f"kind_0 and kind_19 swapped at window {onset}, among 1,000 features",
+        f"{'; '.join(named) or 'missed'}; overall loss moved by {moved:.1f} of its daily spread",
+    )
 
 
 def clean_stream(seed, features, per_window, days, offset=0.0, tail=None):
@@ -59,12 +67,21 @@ def clean_stream(seed, features, per_window, days, offset=0.0, tail=None):
         inputs = rng.normal(size=(count_days * size, features)).astype("float32")
         inputs[:, 1::2] += 0.7 * inputs[:, ::2]
         inputs += rng.normal(0, 0.1, (count_days, features)).astype("float32").repeat(size, axis=0)
-        risk = inputs @ weights / np.linalg.norm(weights) + rng.normal(0, 0.15, count_days).repeat(size)
-        label = risk + rng.standard_t(tail, len(risk)) if tail else rng.random(len(risk)) < expit(risk + offset)
+        risk = inputs @ weights / np.linalg.norm(weights) + rng.normal(0, 0.15, count_days).repeat(
+            size
+        )
+        label = (
+            risk + rng.standard_t(tail, len(risk))
+            if tail
+            else rng.random(len(risk)) < expit(risk + offset)
+        )
         return pd.DataFrame(inputs).add_prefix("x"), label
 
     model = (LinearRegression() if tail else LogisticRegression(C=0.1)).fit(*draw(40, 500))
-    reference, live = (dated(inputs.assign(label=label), per_window) for inputs, label in (draw(14, per_window), draw(days, per_window)))
+    reference, live = (
+        dated(inputs.assign(label=label), per_window)
+        for inputs, label in (draw(14, per_window), draw(days, per_window))
+    )
     return analyze(model, reference, live, background_rows=100).incidents
 
 
@@ -75,11 +92,21 @@ def false_alarms():
         "50 rows a window": (10, {"features": 10, "per_window": 50, "days": 200}),
         "50,000 rows a window": (3, {"features": 10, "per_window": 50_000, "days": 70}),
         "1% positives": (10, {"features": 10, "per_window": 500, "days": 200, "offset": -5.1}),
-        "heavy-tailed target (Student's t, 2 degrees)": (10, {"features": 10, "per_window": 500, "days": 200, "tail": 2}),
+        "heavy-tailed target (Student's t, 2 degrees)": (
+            10,
+            {"features": 10, "per_window": 500, "days": 200, "tail": 2},
+        ),
     }
     for name, (streams, options) in cases.items():
-        found = [incident["severity"] for seed in range(streams) for incident in clean_stream(seed, **options)]
-        yield f"false alarms, {name}", f"{found.count('critical')} pages and {found.count('warning')} warnings in {streams * options['days']:,} windows"
+        found = [
+            incident["severity"]
+            for seed in range(streams)
+            for incident in clean_stream(seed, **options)
+        ]
+        yield (
+            f"false alarms, {name}",
+            f"{found.count('critical')} pages and {found.count('warning')} warnings in {streams * options['days']:,} windows",
+        )
 
 
 def long_history():
@@ -103,9 +130,18 @@ def long_history():
             with daemon.db.write() as connection:
                 for back in range(1, 9901):
                     start = START - timedelta(days=back)
-                    windows.save(connection, span.id, span.names, replace(real[back % 100], start=start, end=start + timedelta(days=1)), start)
+                    windows.save(
+                        connection,
+                        span.id,
+                        span.names,
+                        replace(real[back % 100], start=start, end=start + timedelta(days=1)),
+                        start,
+                    )
             times[10_000] = timed(judge_newest, 10)[0]
-    yield "judging a window after 10,000 windows against after 100", f"{1000 * times[10_000]:.0f} ms against {1000 * times[100]:.0f} ms"
+    yield (
+        "judging a window after 10,000 windows against after 100",
+        f"{1000 * times[10_000]:.0f} ms against {1000 * times[100]:.0f} ms",
+    )
 
 
 CASES = [one_hot_swap, false_alarms, long_history]

@@ -32,7 +32,11 @@ columns = {"y_pred_proba": "score", "y_pred": "decision", "y_true": "label", "pr
 nannyml.PerformanceCalculator(["roc_auc", "f1", "accuracy"], **columns, **windows).fit(reference).calculate(live)
 """,
 }
-NO_TELEMETRY = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "EVIDENTLY_DISABLE_TELEMETRY": "1",
+    "NML_DISABLE_USAGE_LOGGING": "1",
+}
 
 
 def analysis():
@@ -43,12 +47,33 @@ def analysis():
     with tempfile.TemporaryDirectory() as folder:
         reference.to_parquet(Path(folder, "reference.parquet"))
         live.to_parquet(Path(folder, "live.parquet"))
-        usual = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+        usual = {
+            name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")
+        }
         for peer, script in PEERS.items():
-            line = ["uv", "run", "-q", "--isolated", "--no-project", "--with", f"{peer},pyarrow,pandas<3", "python", "-W", "ignore", "-c"]
+            line = [
+                "uv",
+                "run",
+                "-q",
+                "--isolated",
+                "--no-project",
+                "--with",
+                f"{peer},pyarrow,pandas<3",
+                "python",
+                "-W",
+                "ignore",
+                "-c",
+            ]
             code = LOAD + script + "print(time.perf_counter() - started)"
-            theirs = float(subprocess.check_output([*line, code], cwd=folder, env=usual | NO_TELEMETRY).split()[-1])
-            yield f"`analyze` against {peer}, 500,000 rows in 100 windows", f"{theirs / ours:.1f} times as fast ({ours:.1f} s)"
+            theirs = float(
+                subprocess.check_output(
+                    [*line, code], cwd=folder, env=usual | NO_TELEMETRY
+                ).split()[-1]
+            )
+            yield (
+                f"`analyze` against {peer}, 500,000 rows in 100 windows",
+                f"{theirs / ours:.1f} times as fast ({ours:.1f} s)",
+            )
 
 
 CASES = [analysis]

@@ -24,7 +24,14 @@ def daemon(folder, **settings):
     address = f"127.0.0.1:{free_port()}"
     config = configure(folder, top={"listen": address}, **settings)
     with (
-        running(MONITOR, "run", "--config", config, ready=f"http://{address}/healthz", stderr=subprocess.DEVNULL) as process,
+        running(
+            MONITOR,
+            "run",
+            "--config",
+            config,
+            ready=f"http://{address}/healthz",
+            stderr=subprocess.DEVNULL,
+        ) as process,
         httpx.Client(base_url=f"http://{address}", timeout=60) as client,
     ):
         yield client, psutil.Process(process.pid)
@@ -32,7 +39,9 @@ def daemon(folder, **settings):
 
 def gauge(client, name):
     lines = client.get("/metrics").text.splitlines()
-    return np.array([float(line.split()[-1]) for line in lines if line.startswith(f"shapley_monitor_{name}{{")])
+    return np.array(
+        [float(line.split()[-1]) for line in lines if line.startswith(f"shapley_monitor_{name}{{")]
+    )
 
 
 def push():
@@ -42,23 +51,40 @@ def push():
     kernel = kernel_rate()
     with project() as folder, daemon(folder, predictions="push", labels=None) as (client, _):
         eventually(lambda: gauge(client, "last_success_timestamp_seconds").any())
-        seconds, _ = timed(lambda: [client.post("/api/v1/monitors/m/predictions", content=b).raise_for_status() for b in bodies])
-    yield "HTTP push in batches of 1,000, one client", f"{len(rows) / seconds / kernel:.2f} of the kernel's rate ({len(rows) / seconds:,.0f} rows/s)"
+        seconds, _ = timed(
+            lambda: [
+                client.post("/api/v1/monitors/m/predictions", content=b).raise_for_status()
+                for b in bodies
+            ]
+        )
+    yield (
+        "HTTP push in batches of 1,000, one client",
+        f"{len(rows) / seconds / kernel:.2f} of the kernel's rate ({len(rows) / seconds:,.0f} rows/s)",
+    )
 
 
 def many_monitors(count=200, every=60):
     with project() as folder:
         write_logs(folder, 500)
         with daemon(folder, names=[f"m{n}" for n in range(count)]) as (client, process):
-            eventually(lambda: np.count_nonzero(gauge(client, "last_success_timestamp_seconds")) == count, 600)
+            eventually(
+                lambda: np.count_nonzero(gauge(client, "last_success_timestamp_seconds")) == count,
+                600,
+            )
             time.sleep(every)
             used, polls = sum(process.cpu_times()[:2]), []
             for _ in range(2):
                 time.sleep(every)
                 polls.append(gauge(client, "last_success_timestamp_seconds"))
-            cpu, memory = (sum(process.cpu_times()[:2]) - used) / (2 * every), process.memory_info().rss >> 20
+            cpu, memory = (
+                (sum(process.cpu_times()[:2]) - used) / (2 * every),
+                process.memory_info().rss >> 20,
+            )
     late = (polls[1] - polls[0] - every).max()
-    yield f"{count} small monitors, polled every minute", f"the latest poll was {late:.1f} s late; {cpu:.1%} of a core when idle; {memory:,} MiB"
+    yield (
+        f"{count} small monitors, polled every minute",
+        f"the latest poll was {late:.1f} s late; {cpu:.1%} of a core when idle; {memory:,} MiB",
+    )
 
 
 @contextmanager
@@ -66,16 +92,23 @@ def wide_project(hours):
     """1,000 features, 200 rows an hour, and `x0` shuffled in the last ten hours."""
     rng, count = np.random.default_rng(0), 200 * hours
     inputs = pd.DataFrame(rng.normal(size=(count + 6000, 1000)).astype("float32")).add_prefix("x")
-    labels = (2 * inputs["x0"] + inputs.iloc[:, 1:50].sum(axis=1) / 4 + rng.logistic(size=len(inputs)) > 0).astype(int)
+    labels = (
+        2 * inputs["x0"] + inputs.iloc[:, 1:50].sum(axis=1) / 4 + rng.logistic(size=len(inputs)) > 0
+    ).astype(int)
     with project() as folder:
         boosted(inputs[:4000], labels[:4000], trees=60, depth=4).save_model(folder / "model.json")
         rows = inputs.assign(label=labels)
         rows[4000:6000].to_parquet(folder / "reference.parquet")
-        live = rows[6000:].assign(id=range(count), timestamp=START + pd.to_timedelta(np.arange(count) * 18, "s"))
+        live = rows[6000:].assign(
+            id=range(count), timestamp=START + pd.to_timedelta(np.arange(count) * 18, "s")
+        )
         live.iloc[-2000:, 0] = rng.permutation(live["x0"][-2000:])
         live.to_parquet(folder / "log.parquet")
         source = {"type": "file", "path": "log.parquet"}
-        yield folder, {"predictions": source, "labels": None, "columns": {"id": "id"}, "window": "1h"}
+        yield (
+            folder,
+            {"predictions": source, "labels": None, "columns": {"id": "id"}, "window": "1h"},
+        )
 
 
 def scrape():
@@ -89,9 +122,12 @@ def scrape():
             (folder / "next.parquet").rename(folder / "log.parquet")
             time.sleep(10)
             process.cpu_percent()
-            times = [timed(lambda: (client.get("/metrics").raise_for_status()))[0] for _ in range(20)]
+            times = [timed(lambda: client.get("/metrics").raise_for_status())[0] for _ in range(20)]
             load = process.cpu_percent()
-    yield "a scrape of 100 monitors with 1,000 features, while they catch up", f"median {np.median(times):.2f} s, slowest {max(times):.2f} s, at {load:.0f}% CPU"
+    yield (
+        "a scrape of 100 monitors with 1,000 features, while they catch up",
+        f"median {np.median(times):.2f} s, slowest {max(times):.2f} s, at {load:.0f}% CPU",
+    )
 
 
 def pages(year=8760):
@@ -105,15 +141,31 @@ def pages(year=8760):
                 start = START - timedelta(hours=back)
                 copy = replace(real[back % 150], start=start, end=start + timedelta(hours=1))
                 windows.save(connection, span.id, span.names, copy, start)
-                connection.execute(delete(tables.contributions).filter_by(series_id=span.id, start=start))
+                connection.execute(
+                    delete(tables.contributions).filter_by(series_id=span.id, start=start)
+                )
             number = connection.scalar(text("SELECT id FROM incidents WHERE severity = 'critical'"))
-        paths = {"overview": "/", "monitor": "/monitors/m", "incident": f"/incidents/{number}", "row": "/monitors/m/row?id=7"}
+        paths = {
+            "overview": "/",
+            "monitor": "/monitors/m",
+            "incident": f"/incidents/{number}",
+            "row": "/monitors/m/row?id=7",
+        }
         with daemon(folder, **settings) as (client, _):
             eventually(lambda: time.time() - gauge(client, "last_success_timestamp_seconds")[0] < 2)
-            times = {name: timed(lambda p=path: client.get(p).raise_for_status(), 2)[0] for name, path in paths.items()}
-        yield "pages with 1,000 features and a year of hourly windows", ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items())
+            times = {
+                name: timed(lambda p=path: client.get(p).raise_for_status(), 2)[0]
+                for name, path in paths.items()
+            }
+        yield (
+            "pages with 1,000 features and a year of hourly windows",
+            ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items()),
+        )
         seconds, _ = measured(MONITOR, "report", "m", "--out", "report.html", cwd=folder)
-        yield "its default report", f"{seconds:.1f} s, {(folder / 'report.html').stat().st_size / 1e6:.1f} MB"
+        yield (
+            "its default report",
+            f"{seconds:.1f} s, {(folder / 'report.html').stat().st_size / 1e6:.1f} MB",
+        )
 
 
 def sections():
@@ -123,8 +175,24 @@ def sections():
             write_logs(folder, rows)
             catch_up(folder, window="1d" if rows < 10**6 else "10d")
             period = "7d" if rows < 10**6 else "70d"
-            times.append(measured(MONITOR, "report", "m", "--out", "r.html", "--sections", "all", "--period", period, cwd=folder)[0])
-    yield "a report with all sections: 200,000 rows, and ten times the rows per window", f"{times[0]:.0f} s and {times[1]:.0f} s"
+            times.append(
+                measured(
+                    MONITOR,
+                    "report",
+                    "m",
+                    "--out",
+                    "r.html",
+                    "--sections",
+                    "all",
+                    "--period",
+                    period,
+                    cwd=folder,
+                )[0]
+            )
+    yield (
+        "a report with all sections: 200,000 rows, and ten times the rows per window",
+        f"{times[0]:.0f} s and {times[1]:.0f} s",
+    )
 
 
 CASES = [push, many_monitors, scrape, pages, sections]

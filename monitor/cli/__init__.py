@@ -1,5 +1,7 @@
 """The `monitor` command. Each command imports what it needs, so that the light ones start fast."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -37,6 +39,9 @@ def common(
 def main() -> None:
     # Our own threads do the parallel work; BLAS's would only spin against them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # At Python's default, collections take a fifth of the time that the imports do.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except Exception as error:

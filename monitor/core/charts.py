@@ -75,7 +75,13 @@ def category(field: str, title: str | None = None, **more: Any) -> Spec:
 def time(field: str = "time", **more: Any) -> Spec:
     """For times from `Trace.clock`, which are already on the monitor's wall clock."""
     axis: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 12, "labelFlush": True}
-    axis["format"] = {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%b", "quarter": "%b"}
+    axis["format"] = {
+        "hours": "%H:%M",
+        "date": "%b %d",
+        "week": "%b %d",
+        "month": "%b",
+        "quarter": "%b",
+    }
     return {
         "field": field,
         "type": "temporal",
@@ -107,7 +113,10 @@ def lines(
     names = {row["name"] for row in values["values"]}
     colour = category("name", legend={"columns": 4} if len(names) > 1 else None)
     dots = len(values["values"]) <= 30 * len(names)
-    style = {"strokeWidth": 1.7 if len(values["values"]) <= 120 * len(names) else 1.1, "point": {"size": 18} if dots else False}
+    style = {
+        "strokeWidth": 1.7 if len(values["values"]) <= 120 * len(names) else 1.1,
+        "point": {"size": 18} if dots else False,
+    }
     line = mark("line", values, style, x=x, y=number("value", y_title, zero), color=colour)
     return layers(*extra, line, height=height)
 

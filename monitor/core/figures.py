@@ -55,7 +55,8 @@ def over_time(view: View, title: str, values: np.ndarray, unit: str, half: bool 
     level = c.mark(
         "rule",
         steps,
-        {"color": c.INK, "strokeWidth": 1.5}, x=c.time(),
+        {"color": c.INK, "strokeWidth": 1.5},
+        x=c.time(),
         x2={"field": "until"},
         y=c.number("level", unit),
     )
@@ -64,7 +65,12 @@ def over_time(view: View, title: str, values: np.ndarray, unit: str, half: bool 
     if not half:
         spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60}
     return Chart(
-        title, spec, "" if half else "Black lines are the levels between change points; orange ones mark the onset of a page.", half
+        title,
+        spec,
+        ""
+        if half
+        else "Black lines are the levels between change points; orange ones mark the onset of a page.",
+        half,
     )
 
 
@@ -82,8 +88,13 @@ def heat_map(view: View, search: str = "") -> Block:
             note=True,
         )
     change = trace.shares - np.median(known[: max(len(known) // 3, 7)], axis=0)
-    paged = sorted((i for i in view.incidents if i.severity == "critical"), key=lambda i: not i.resolved)
-    blamed, spread = {incident.feature: bool(incident.resolved) for incident in paged}, known.std(axis=0)
+    paged = sorted(
+        (i for i in view.incidents if i.severity == "critical"), key=lambda i: not i.resolved
+    )
+    blamed, spread = (
+        {incident.feature: bool(incident.resolved) for incident in paged},
+        known.std(axis=0),
+    )
     shown = sorted(matching, key=lambda at: (blamed.get(trace.names[at], 2), -spread[at]))[
         :HEAT_ROWS
     ]

@@ -115,7 +115,9 @@ class Evidence:
 
         matters = share.size > min_loss_change * loss.before
         harm = np.maximum(np.maximum(share.score, misdirection.score), 0)
-        needed = np.where((lengths[:, None] > 2) & ~untried, HARM_WITH_DAMAGE, HARM_WITH_DOUBTFUL_DAMAGE)
+        needed = np.where(
+            (lengths[:, None] > 2) & ~untried, HARM_WITH_DAMAGE, HARM_WITH_DOUBTFUL_DAMAGE
+        )
         credit = np.minimum(damage**2, bar**2 - needed**2)
         damaged = (damage > bar - 1.3) & (harm**2 + credit > bar**2) & (share.score > 1)
         # A larger share alone is no fault: the population may have moved to harder rows.

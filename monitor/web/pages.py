@@ -93,7 +93,13 @@ def monitor_page(view: View, search: str) -> list[Block]:
     )
     blocks.append(Chart("Rows", charts.lines(volume, charts.time(), "rows", height=120, zero=True)))
     if ended := [incident for incident in view.incidents if incident.resolved]:
-        blocks.append(figures.incident_table(sorted(ended, key=lambda i: i.severity != "info")[-15:], view.windowing, "Ended incidents"))
+        blocks.append(
+            figures.incident_table(
+                sorted(ended, key=lambda i: i.severity != "info")[-15:],
+                view.windowing,
+                "Ended incidents",
+            )
+        )
     return blocks
 
 

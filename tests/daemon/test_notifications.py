@@ -63,9 +63,13 @@ def test_a_receiver_that_was_down_gets_both_messages_in_order(project, receiver,
     ("route", "sent"), [({"monitors": ["other"]}, 0), ({"min_severity": "info"}, 2)]
 )
 def test_routing_by_monitor_and_severity(project, receiver, route, sent):
-    project.configure(checks=["loss_attribution", {"type": "estimated_performance", "min_change": 0.02}])
+    project.configure(
+        checks=["loss_attribution", {"type": "estimated_performance", "min_change": 0.02}]
+    )
     other = project.monitor | {"name": "other", "checks": []}
-    notifying(project.configure(top={"monitors": [project.monitor, other]}), receiver, **route).log(FAULTY[FAULTY["day"] < 25]).run()
+    notifying(project.configure(top={"monitors": [project.monitor, other]}), receiver, **route).log(
+        FAULTY[FAULTY["day"] < 25]
+    ).run()
     assert events(receiver) == ["opened"] * sent
 
 

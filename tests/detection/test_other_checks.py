@@ -88,7 +88,8 @@ def test_distances_agree_with_scipy(shift, scale):
     counts = np.array([np.histogram(own, [-99, -1, 0, 1, 99])[0] + 500 for own in (new, old)])
     _, jensen_shannon, cramer = distances.of_counts(counts[:1], counts[1:])[0]
     assert jensen_shannon == pytest.approx(
-        spatial.distance.jensenshannon(*counts, base=2), abs=3e-3)
+        spatial.distance.jensenshannon(*counts, base=2), abs=3e-3
+    )
     assert cramer == pytest.approx(stats.contingency.association(counts), abs=3e-3)
 
 

@@ -160,7 +160,11 @@ def test_tokens_have_separate_rights(project):
 
 def test_listening_beyond_loopback_needs_a_token(project):
     project.configure(top={"listen": "0.0.0.0:9464"})
-    with project.daemon() as daemon, pytest.raises(InputError, match="needs a token"), serving(daemon):
+    with (
+        project.daemon() as daemon,
+        pytest.raises(InputError, match="needs a token"),
+        serving(daemon),
+    ):
         pass
 
 

@@ -30,6 +30,9 @@ class Layout(NamedTuple):
     steps: np.ndarray  # (steps, 5): node, side, bit, row read, row written
     passes: np.ndarray  # (passes, 2, FUSED): key rows, table starts
     first_pass: np.ndarray  # feature f has passes first_pass[f] to first_pass[f + 1]
+    # Group g's leaf value by its inner key bits: leaf_values[first_value[g] : first_value[g + 1]].
+    leaf_values: np.ndarray
+    first_value: np.ndarray
     walked: np.ndarray  # flags by node: it leads to a leaf that no table covers
 
 
@@ -66,6 +69,7 @@ def lay_out(nodes: Nodes, paths: Paths, features: int, max_entries: int) -> Layo
     edges[groups] += 1
     edges[groups + paths.size[groups]] -= 1
     uncovered = (nodes.column == LEAF) & (np.cumsum(edges)[:-1] == 0)
+    first_value = np.r_[0, np.cumsum(1 << (paths.size[groups] // 2).astype(np.int64))]
     return Layout(
         groups=groups,
         first_table=first_table,
@@ -75,6 +79,8 @@ def lay_out(nodes: Nodes, paths: Paths, features: int, max_entries: int) -> Layo
         steps=_key_steps(nodes, paths, groups),
         passes=passes,
         first_pass=first_pass,
+        leaf_values=_leaf_values(nodes, paths, groups, first_value),
+        first_value=first_value,
         walked=with_ancestors(paths.parent, uncovered),
     )
 
@@ -143,3 +149,18 @@ def _key_steps(nodes: Nodes, paths: Paths, groups: np.ndarray) -> np.ndarray:
                 steps[count] = (node, failing_side, 1 << paths.slot[node], source, row[child])
                 count += 1
     return steps[:count]
+
+
+@kernel
+def _leaf_values(nodes: Nodes, paths: Paths, groups: np.ndarray, first: np.ndarray) -> np.ndarray:
+    values = np.empty(first[-1])
+    for group, root in enumerate(groups):
+        for key in range(first[group + 1] - first[group]):
+            node, bit = root, 0
+            while nodes.column[node] != LEAF:
+                if key >> bit & 1:
+                    node, bit = node + 1, bit + 1
+                else:  # Past this split and all of those on its left.
+                    node, bit = np.int64(nodes.right[node]), bit + 1 + paths.size[node + 1] // 2
+            values[first[group] + key] = nodes.value[node]
+    return values

@@ -1,15 +1,19 @@
 """The driver: decides between tables and the walk, and feeds them blocks of rows on threads."""
 
 import threading
+from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from monitor.core.jit import usable_cores
 from monitor.core.losses import Coupling
 from monitor.core.trees.form import Ensemble, sum_leaves
 from monitor.core.trees.layout import Layout, lay_out
 from monitor.core.trees.paths import MAX_SLOTS, find_paths
-from monitor.core.trees.tables import aligned_zeros, compute_keys, fill, look_up
+from monitor.core.trees.tables import aligned_zeros, compute_keys, fill, look_up, sum_by_keys
 from monitor.core.trees.walk import BITSET_ROWS, walk
 
 DEFAULT_MEMORY = 512 << 20
@@ -18,6 +22,9 @@ BLOCK_ROWS = 10_240
 KEY_BYTES = 48 << 20
 # Filling the tables costs about as much as walking this many (row, background row) pairs.
 PAIRS_WORTH_TABLES = 20_000
+
+# Fresh memory for each block's keys would spend a sixth of the time on page faults.
+_spare_keys: deque[np.ndarray] = deque(maxlen=usable_cores())
 
 
 class TooDeep(Exception):
@@ -64,8 +71,12 @@ class TreeShapley:
             step = _block_rows(layout)
             for start in range(0, len(self._background), step):
                 block = slice(start, start + step)
-                keys = self._keys(layout, self._ensemble.columns(self._background[block]))
-                fill(self._lanes, nodes, self._paths, layout, keys, self._weights[block], tables)
+                columns, weights = (
+                    self._ensemble.columns(self._background[block]),
+                    self._weights[block],
+                )
+                with self._keys(layout, columns) as keys:
+                    fill(self._lanes, nodes, self._paths, layout, keys, weights, tables)
             self._tables = layout, tables
 
     def explain(self, rows: np.ndarray, threads: int = 1) -> tuple[np.ndarray, ...]:
@@ -101,23 +112,40 @@ class TreeShapley:
         self, rows: np.ndarray, tables: tuple[Layout, np.ndarray] | None, out: np.ndarray
     ) -> np.ndarray:
         nodes, columns = self._ensemble.nodes, self._ensemble.columns(rows)
-        output = self._ensemble.offset + sum_leaves(nodes, columns)
-        factors = np.array(self._coupling.row(output), np.float32, order="C")
-        walked = np.ones(len(nodes.column), np.bool_)
+        walked = tables[0].walked if tables else np.ones(len(nodes.column), np.bool_)
+        must_walk = walked[nodes.roots[:-1]].any()
+        if must_walk:
+            output, factors = self._with_factors(sum_leaves(nodes, columns))
+            out += self._walk(np.ascontiguousarray(columns.T), factors, walked).transpose(0, 2, 1)
         if tables:
             layout, entries = tables
-            keys, sums = self._keys(layout, columns), aligned_zeros(factors.size)
-            looked_up = np.zeros(out.shape, np.float32)
-            look_up(self._lanes, layout, entries, keys, factors, sums, looked_up)
-            out[...], walked = looked_up, layout.walked
-        if walked[nodes.roots[:-1]].any():
-            out += self._walk(np.ascontiguousarray(columns.T), factors, walked).transpose(0, 2, 1)
+            with self._keys(layout, columns) as keys:
+                if not must_walk:
+                    output, factors = self._with_factors(
+                        sum_by_keys(nodes, self._paths, layout, keys)
+                    )
+                looked_up, sums = np.zeros(out.shape, np.float32), aligned_zeros(factors.size)
+                look_up(self._lanes, layout, entries, keys, factors, sums, looked_up)
+            out += looked_up
         return output
 
-    def _keys(self, layout: Layout, columns: np.ndarray) -> np.ndarray:
-        keys = np.zeros((len(layout.groups) + 1, columns.shape[1]), np.uint16)
+    def _with_factors(self, leaf_sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        output = self._ensemble.offset + leaf_sums
+        return output, np.array(self._coupling.row(output), np.float32, order="C")
+
+    @contextmanager
+    def _keys(self, layout: Layout, columns: np.ndarray) -> Iterator[np.ndarray]:
+        shape, buffer = (len(layout.groups) + 1, columns.shape[1]), np.empty(0, np.uint16)
+        with suppress(IndexError):
+            buffer = _spare_keys.pop()
+        if len(buffer) < shape[0] * shape[1]:
+            buffer = np.empty(shape[0] * shape[1], np.uint16)
+        keys = buffer[: shape[0] * shape[1]].reshape(shape)
+        # No step writes row 0, or the row of a tree that is a single leaf.
+        keys[np.r_[True, np.diff(layout.first_table) == 0]] = 0
         compute_keys(self._ensemble.nodes, layout.steps, columns, keys)
-        return keys
+        yield keys
+        _spare_keys.append(buffer)
 
     def _walk(self, rows: np.ndarray, factors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         nodes, paths, share = self._ensemble.nodes, self._paths, 1 / len(self._background)

@@ -27,6 +27,28 @@ def compute_keys(nodes: Nodes, steps: np.ndarray, columns: np.ndarray, keys: np.
 
 
 @kernel
+def sum_by_keys(nodes: Nodes, paths: Paths, layout: Layout, keys: np.ndarray) -> np.ndarray:
+    """`sum_leaves`, ten times as fast, if groups cover every leaf: a row fails no slot above its own."""
+    total, reached = np.zeros(keys.shape[1]), np.zeros(keys.shape[1], np.uint32)
+    tree = 0
+    for group, root in enumerate(layout.groups):
+        above, first, own = (
+            np.uint32(paths.slots_above[root]),
+            np.uint32(layout.first_value[group]),
+            keys[group + 1],
+        )
+        failed = np.uint32((1 << above) - 1)
+        for i in range(len(own)):
+            key = np.uint32(own[i])
+            reached[i] = reached[i] if key & failed else np.uint32(first + (key >> above))
+        if root + paths.size[root] == nodes.roots[tree + 1]:
+            tree += 1
+            for i in range(len(own)):
+                total[i] += layout.leaf_values[reached[i]]
+    return total
+
+
+@kernel
 def fill(
     lanes: Lanes,
     nodes: Nodes,
