@@ -61,9 +61,7 @@ def deep():
         inputs, labels = load()
         model = boosted(inputs, labels, trees=100, depth=10)
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "case")).write_bytes(
-                pickle.dumps((model, inputs[:ROWS], labels[:ROWS]))
-            )
+            (path := Path(folder, "case")).write_bytes(pickle.dumps((model, inputs[:ROWS], labels[:ROWS])))
             _, memory = measured(sys.executable, "-c", script, path)
         result = against_shap(model, inputs, labels, 100, rows=5000)
         yield f"{table}, XGBoost 100 x depth 10", f"{result}; {memory:,.0f} MiB in all"
@@ -76,10 +74,7 @@ def wide():
         inputs @ (rng.normal(size=1000) / np.sqrt(np.arange(1, 1001))) + rng.logistic(size=ROWS) > 0
     ).to_numpy(int)
     model = boosted(inputs[:10_000], labels[:10_000], trees=300)
-    yield (
-        "simulated, 1,000 features, XGBoost 300 x depth 6",
-        against_shap(model, inputs, labels, 100),
-    )
+    yield ("simulated, 1,000 features, XGBoost 300 x depth 6", against_shap(model, inputs, labels, 100))
 
 
 def forest():
@@ -107,23 +102,12 @@ def small_and_parallel():
 
 
 def _small_and_parallel(table, inputs, labels):
-    model, background, rows, truth = (
-        boosted(inputs, labels),
-        inputs[:100],
-        inputs[-ROWS:],
-        labels[-ROWS:],
-    )
-    theirs, _ = timed(
-        lambda: shap_explainer(model, background).shap_values(rows[:100], truth[:100]), 2
-    )
-    ours, _ = timed(
-        lambda: LossExplainer(model, background, threads=1).explain(rows[:100], truth[:100]), 2
-    )
+    model, background, rows, truth = (boosted(inputs, labels), inputs[:100], inputs[-ROWS:], labels[-ROWS:])
+    theirs, _ = timed(lambda: shap_explainer(model, background).shap_values(rows[:100], truth[:100]), 2)
+    ours, _ = timed(lambda: LossExplainer(model, background, threads=1).explain(rows[:100], truth[:100]), 2)
     yield f"{table}, 100 rows, set-up included", f"{theirs / ours:.1f} times shap"
 
-    theirs, expected = timed(
-        lambda: WoodelfExplainer(model, background).shap_values(rows, verbose=False)
-    )
+    theirs, expected = timed(lambda: WoodelfExplainer(model, background).shap_values(rows, verbose=False))
     ours, found = timed(lambda: LossExplainer(model, background, threads=1).explain_output(rows), 2)
     error = np.abs(found.values - expected).max() / np.abs(expected).max()
     yield (

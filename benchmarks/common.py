@@ -33,9 +33,9 @@ def timed(work, repeats=1):
 
 def coded(rows):
     """Categories as numbers, since shap's loss mode takes nothing else."""
-    return rows.apply(
-        lambda c: c if c.dtype.kind in "fiub" else c.astype("category").cat.codes
-    ).astype("float32")
+    return rows.apply(lambda c: c if c.dtype.kind in "fiub" else c.astype("category").cat.codes).astype(
+        "float32"
+    )
 
 
 @cache
@@ -98,9 +98,7 @@ def configure(folder, names=("m",), top=None, **settings):
     }
     monitor = {key: value for key, value in (monitor | settings).items() if value}
     monitors = [monitor | {"name": name} for name in names]
-    (folder / "monitor.yaml").write_text(
-        json.dumps({"monitors": monitors, "notify": []} | (top or {}))
-    )
+    (folder / "monitor.yaml").write_text(json.dumps({"monitors": monitors, "notify": []} | (top or {})))
     return folder / "monitor.yaml"
 
 
@@ -113,7 +111,5 @@ def measured(*line, cwd=None):
         "print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
     )
     usual = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    output = subprocess.check_output(
-        [sys.executable, "-c", wrapper, *map(str, line)], cwd=cwd, env=usual
-    )
+    output = subprocess.check_output([sys.executable, "-c", wrapper, *map(str, line)], cwd=cwd, env=usual)
     return tuple(map(float, output.split()))

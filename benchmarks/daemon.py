@@ -12,16 +12,7 @@ import numpy as np
 import psutil
 
 from benchmarks.attribution import shap_explainer
-from benchmarks.common import (
-    MONITOR,
-    configure,
-    flights,
-    flights_model,
-    logged,
-    measured,
-    project,
-    timed,
-)
+from benchmarks.common import MONITOR, configure, flights, flights_model, logged, measured, project, timed
 from monitor import LossExplainer
 from monitor.config import load_settings
 from monitor.daemon import Daemon
@@ -42,10 +33,7 @@ def write_logs(folder, rows, kind="parquet"):
         (folder / stream).mkdir()
     for first in range(0, rows, MILLION):
         part = logged(min(MILLION, rows - first), PER_WINDOW, first)
-        for stream, own in (
-            ("scores", part.drop(columns="label")),
-            ("labels", part[["id", "label"]]),
-        ):
+        for stream, own in (("scores", part.drop(columns="label")), ("labels", part[["id", "label"]])):
             getattr(own, f"to_{kind}")(folder / stream / f"{first:08}.{kind}", index=False)
 
 
@@ -58,10 +46,7 @@ def catch_up(folder, **settings):
 def backlog():
     inputs, labels = flights()
     peer = shap_explainer(flights_model(), inputs[:1000])
-    shap_rate, kernel = (
-        30 / timed(lambda: peer.shap_values(inputs[-30:], labels[-30:]))[0],
-        kernel_rate(),
-    )
+    shap_rate, kernel = (30 / timed(lambda: peer.shap_values(inputs[-30:], labels[-30:]))[0], kernel_rate())
     with project() as folder, closing(Postgres()) as postgres:
         write_logs(folder, 30_000)
         catch_up(folder)  # Fills numba's cache, as any earlier run would have.
@@ -89,9 +74,7 @@ def backlog():
             rows.drop(columns="label").set_index("id").to_sql("scores", db)
             rows.set_index("id")["label"].to_sql("labels", db)
         sql = {"type": "sql", "url": "sqlite:///logs.db", "cursor": "id"}
-        from_sql = catch_up(
-            folder, predictions=sql | {"table": "scores"}, labels=sql | {"table": "labels"}
-        )
+        from_sql = catch_up(folder, predictions=sql | {"table": "scores"}, labels=sql | {"table": "labels"})
         yield "from SQL", f"{from_sql[0] / seconds:.2f} times as long"
 
 
@@ -121,10 +104,7 @@ def start_up():
         catch_up(folder)
         for words in ("--help", "incidents", "history m"):
             seconds = min(measured(MONITOR, *words.split(), cwd=folder)[0] for _ in range(5))
-            yield (
-                f"`monitor {words}`",
-                f"{seconds / pandas:.2f} of `import pandas` ({seconds:.2f} s)",
-            )
+            yield (f"`monitor {words}`", f"{seconds / pandas:.2f} of `import pandas` ({seconds:.2f} s)")
 
 
 def soak(polls=20_000, per_poll=10):
@@ -143,13 +123,11 @@ def soak(polls=20_000, per_poll=10):
                 if poll + 1 in (polls // 4, polls // 2, polls):
                     gc.collect()
                     marks.append(
-                        f"{process.memory_info().rss >> 20} MiB, {threading.active_count()} threads, {process.num_fds()} files"
+                        f"{process.memory_info().rss >> 20} MiB, "
+                        f"{threading.active_count()} threads, {process.num_fds()} files"
                     )
         assert not daemon.errors, daemon.errors
-    yield (
-        f"a soak of {polls:,} polls with fresh rows: after a quarter, half and all",
-        "; ".join(marks),
-    )
+    yield (f"a soak of {polls:,} polls with fresh rows: after a quarter, half and all", "; ".join(marks))
 
 
 CASES = [backlog, growth, start_up, soak]

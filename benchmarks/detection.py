@@ -29,10 +29,7 @@ def one_hot_swap(per_window=2000, onset=30, days=45):
     weights, effects = rng.normal(size=980) / np.arange(1, 981) ** 0.6, np.linspace(-1, 1, 20)
 
     def draw(count, swap_from):
-        numbers, kind = (
-            rng.normal(size=(count, 980)).astype("float32"),
-            rng.integers(20, size=count),
-        )
+        numbers, kind = (rng.normal(size=(count, 980)).astype("float32"), rng.integers(20, size=count))
         day = rng.normal(0, 0.25, count // per_window).repeat(per_window)  # Good and bad days.
         label = rng.random(count) < expit(numbers @ weights + effects[kind] + day - 1.5)
         kind = np.where((np.arange(count) >= swap_from) & np.isin(kind, [0, 19]), 19 - kind, kind)
@@ -67,13 +64,9 @@ def clean_stream(seed, features, per_window, days, offset=0.0, tail=None):
         inputs = rng.normal(size=(count_days * size, features)).astype("float32")
         inputs[:, 1::2] += 0.7 * inputs[:, ::2]
         inputs += rng.normal(0, 0.1, (count_days, features)).astype("float32").repeat(size, axis=0)
-        risk = inputs @ weights / np.linalg.norm(weights) + rng.normal(0, 0.15, count_days).repeat(
-            size
-        )
+        risk = inputs @ weights / np.linalg.norm(weights) + rng.normal(0, 0.15, count_days).repeat(size)
         label = (
-            risk + rng.standard_t(tail, len(risk))
-            if tail
-            else rng.random(len(risk)) < expit(risk + offset)
+            risk + rng.standard_t(tail, len(risk)) if tail else rng.random(len(risk)) < expit(risk + offset)
         )
         return pd.DataFrame(inputs).add_prefix("x"), label
 
@@ -99,13 +92,14 @@ def false_alarms():
     }
     for name, (streams, options) in cases.items():
         found = [
-            incident["severity"]
-            for seed in range(streams)
-            for incident in clean_stream(seed, **options)
+            incident["severity"] for seed in range(streams) for incident in clean_stream(seed, **options)
         ]
         yield (
             f"false alarms, {name}",
-            f"{found.count('critical')} pages and {found.count('warning')} warnings in {streams * options['days']:,} windows",
+            (
+                f"{found.count('critical')} pages and {found.count('warning')} "
+                f"warnings in {streams * options['days']:,} windows"
+            ),
         )
 
 

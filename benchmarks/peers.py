@@ -25,18 +25,17 @@ for _, window in live.groupby(live["timestamp"].dt.date):
 import nannyml
 started = time.perf_counter()
 for rows in (reference, live):
-    rows["decision"], rows["timestamp"] = (rows["score"] > 0.5).astype(int), rows["timestamp"].dt.tz_localize(None)
+    rows["decision"] = (rows["score"] > 0.5).astype(int)
+    rows["timestamp"] = rows["timestamp"].dt.tz_localize(None)
 windows = {"timestamp_column_name": "timestamp", "chunk_period": "D"}
 nannyml.UnivariateDriftCalculator(column_names=features, **windows).fit(reference).calculate(live)
-columns = {"y_pred_proba": "score", "y_pred": "decision", "y_true": "label", "problem_type": "classification_binary"}
-nannyml.PerformanceCalculator(["roc_auc", "f1", "accuracy"], **columns, **windows).fit(reference).calculate(live)
+columns = {"y_pred_proba": "score", "y_pred": "decision", "y_true": "label"}
+columns["problem_type"] = "classification_binary"
+performance = nannyml.PerformanceCalculator(["roc_auc", "f1", "accuracy"], **columns, **windows)
+performance.fit(reference).calculate(live)
 """,
 }
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "EVIDENTLY_DISABLE_TELEMETRY": "1",
-    "NML_DISABLE_USAGE_LOGGING": "1",
-}
+NO_TELEMETRY = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
 
 
 def analysis():
@@ -47,9 +46,7 @@ def analysis():
     with tempfile.TemporaryDirectory() as folder:
         reference.to_parquet(Path(folder, "reference.parquet"))
         live.to_parquet(Path(folder, "live.parquet"))
-        usual = {
-            name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")
-        }
+        usual = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
         for peer, script in PEERS.items():
             line = [
                 "uv",
@@ -66,9 +63,7 @@ def analysis():
             ]
             code = LOAD + script + "print(time.perf_counter() - started)"
             theirs = float(
-                subprocess.check_output(
-                    [*line, code], cwd=folder, env=usual | NO_TELEMETRY
-                ).split()[-1]
+                subprocess.check_output([*line, code], cwd=folder, env=usual | NO_TELEMETRY).split()[-1]
             )
             yield (
                 f"`analyze` against {peer}, 500,000 rows in 100 windows",

@@ -25,12 +25,7 @@ def daemon(folder, **settings):
     config = configure(folder, top={"listen": address}, **settings)
     with (
         running(
-            MONITOR,
-            "run",
-            "--config",
-            config,
-            ready=f"http://{address}/healthz",
-            stderr=subprocess.DEVNULL,
+            MONITOR, "run", "--config", config, ready=f"http://{address}/healthz", stderr=subprocess.DEVNULL
         ) as process,
         httpx.Client(base_url=f"http://{address}", timeout=60) as client,
     ):
@@ -53,8 +48,7 @@ def push():
         eventually(lambda: gauge(client, "last_success_timestamp_seconds").any())
         seconds, _ = timed(
             lambda: [
-                client.post("/api/v1/monitors/m/predictions", content=b).raise_for_status()
-                for b in bodies
+                client.post("/api/v1/monitors/m/predictions", content=b).raise_for_status() for b in bodies
             ]
         )
     yield (
@@ -68,8 +62,7 @@ def many_monitors(count=200, every=60):
         write_logs(folder, 500)
         with daemon(folder, names=[f"m{n}" for n in range(count)]) as (client, process):
             eventually(
-                lambda: np.count_nonzero(gauge(client, "last_success_timestamp_seconds")) == count,
-                600,
+                lambda: np.count_nonzero(gauge(client, "last_success_timestamp_seconds")) == count, 600
             )
             time.sleep(every)
             used, polls = sum(process.cpu_times()[:2]), []
@@ -105,10 +98,7 @@ def wide_project(hours):
         live.iloc[-2000:, 0] = rng.permutation(live["x0"][-2000:])
         live.to_parquet(folder / "log.parquet")
         source = {"type": "file", "path": "log.parquet"}
-        yield (
-            folder,
-            {"predictions": source, "labels": None, "columns": {"id": "id"}, "window": "1h"},
-        )
+        yield (folder, {"predictions": source, "labels": None, "columns": {"id": "id"}, "window": "1h"})
 
 
 def scrape():
@@ -141,9 +131,7 @@ def pages(year=8760):
                 start = START - timedelta(hours=back)
                 copy = replace(real[back % 150], start=start, end=start + timedelta(hours=1))
                 windows.save(connection, span.id, span.names, copy, start)
-                connection.execute(
-                    delete(tables.contributions).filter_by(series_id=span.id, start=start)
-                )
+                connection.execute(delete(tables.contributions).filter_by(series_id=span.id, start=start))
             number = connection.scalar(text("SELECT id FROM incidents WHERE severity = 'critical'"))
         paths = {
             "overview": "/",

@@ -86,13 +86,9 @@ class Analysis:
 
     def show(self, *sections: str | dict[str, Any], period: str | timedelta = "7d") -> Shown:
         """Sections by name or with their options; the default ones if none is given."""
-        return Shown(
-            build_report(self.viewer, load_sections(sections, Path.cwd()), parse_duration(period))
-        )
+        return Shown(build_report(self.viewer, load_sections(sections, Path.cwd()), parse_duration(period)))
 
-    def save(
-        self, path: str | Path, sections: Sequence[Any] = (), period: str | timedelta = "7d"
-    ) -> None:
+    def save(self, path: str | Path, sections: Sequence[Any] = (), period: str | timedelta = "7d") -> None:
         """Write the report, as HTML, Markdown or Word according to the file's name."""
         save(self.show(*sections, period=period).report, Path(path))
 
@@ -117,11 +113,7 @@ def analyze(
 
     `settings` are a monitor's, as in monitor.yaml. `model` or `reference` may be None.
     """
-    if (
-        not isinstance(live, pd.DataFrame)
-        or not isinstance(reference, pd.DataFrame | None)
-        or live.empty
-    ):
+    if not isinstance(live, pd.DataFrame) or not isinstance(reference, pd.DataFrame | None) or live.empty:
         raise InputError("live must be a DataFrame with rows, and reference a DataFrame or None.")
     read = None if model is None else model_context(task).adopt(model)
     if task is None and read is None:
@@ -136,19 +128,9 @@ def analyze(
         if frame is not None
     }
     ready |= {"model": Loaded(model=read)} if read else {}
-    values = {
-        "name": "model",
-        "task": task or (read and read.task),
-        "window": window,
-        "columns": columns,
-    }
-    own = validate(
-        MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze"
-    )
-    job, folder = (
-        Job.from_settings(own, Path.cwd(), **ready),
-        tempfile.mkdtemp(prefix="shapley-monitor-"),
-    )
+    values = {"name": "model", "task": task or (read and read.task), "window": window, "columns": columns}
+    own = validate(MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze")
+    job, folder = (Job.from_settings(own, Path.cwd(), **ready), tempfile.mkdtemp(prefix="shapley-monitor-"))
     db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)
     weakref.finalize(job, _discard, db, folder)
     db.upgrade()

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, SecretStr, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from monitor.contracts import Notifier
 from monitor.core.errors import InputError, nearest
@@ -55,9 +56,7 @@ def build(kind: str, settings: PluginSettings, folder: Path, where: str) -> Any:
 
 def build_notifiers(settings: Settings) -> dict[str, Notifier]:
     routes = settings.routes.items()
-    return {
-        name: build("notifiers", own, settings.folder, f"Notifier {name}") for name, own in routes
-    }
+    return {name: build("notifiers", own, settings.folder, f"Notifier {name}") for name, own in routes}
 
 
 def validate(shape: type[Shape], values: dict[str, Any], folder: Path, where: str) -> Shape:

@@ -36,9 +36,7 @@ def _weekdays(part: str) -> tuple[str, ...]:
     match = re.fullmatch(rf"({day})(?:-({day}))?(?:/([1-7]))?", part.replace("*", "0-6"))
     if not match:
         raise ValueError(f'"{part}" is not a weekday; write 0 to 7, or sun to sat')
-    first, last = (
-        int(d) if d.isdigit() else DAYS.index(d) for d in (match[1], match[2] or match[1])
-    )
+    first, last = (int(d) if d.isdigit() else DAYS.index(d) for d in (match[1], match[2] or match[1]))
     if last == 0 < first:
         last = 7
     if last < first:

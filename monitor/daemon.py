@@ -49,9 +49,7 @@ class Daemon:
         for own in settings.monitors:
             running = self.jobs.get(own.name)
             unchanged = running and running.settings == own
-            jobs[own.name] = (
-                running if running and unchanged else Job.from_settings(own, settings.folder)
-            )
+            jobs[own.name] = running if running and unchanged else Job.from_settings(own, settings.folder)
         notifiers = build_notifiers(settings)
         if settings.reports:
             from monitor.reports.building import load_sections
@@ -86,10 +84,7 @@ class Daemon:
         defaults = {"misfire_grace_time": None, "coalesce": True}
         self._scheduler = BackgroundScheduler(executors=pools, job_defaults=defaults, timezone=UTC)
         self._scheduler.start()
-        for work, seconds in (
-            (self._deliver, DELIVER_SECONDS),
-            (self._make_reports, REPORT_SECONDS),
-        ):
+        for work, seconds in ((self._deliver, DELIVER_SECONDS), (self._make_reports, REPORT_SECONDS)):
             self._scheduler.add_job(work, "interval", seconds=seconds, executor="side")
         for name in self.jobs:
             self._schedule(name, datetime.now(UTC))
@@ -116,13 +111,7 @@ class Daemon:
     def _schedule(self, name: str, when: datetime) -> None:
         # Each turn books the next, so that turns of one monitor never pile up.
         self._scheduler.add_job(
-            self._turn,
-            "date",
-            [name],
-            id=name,
-            run_date=when,
-            replace_existing=True,
-            max_instances=2,
+            self._turn, "date", [name], id=name, run_date=when, replace_existing=True, max_instances=2
         )
 
     def _turn(self, name: str) -> None:
@@ -179,23 +168,17 @@ class Daemon:
 
     def _make_reports(self) -> None:
         for schedule in self.settings.reports:
-            if self._report_retry.get(
-                id(schedule), datetime.min.replace(tzinfo=UTC)
-            ) < datetime.now(UTC):
+            if self._report_retry.get(id(schedule), datetime.min.replace(tzinfo=UTC)) < datetime.now(UTC):
                 self._make_report(schedule)
 
     def _make_report(self, schedule: ReportSettings) -> None:
         from monitor.steps.report import report_if_due
 
         try:
-            if name := report_if_due(
-                schedule, self.jobs[schedule.monitor], self.db, self.settings.url
-            ):
+            if name := report_if_due(schedule, self.jobs[schedule.monitor], self.db, self.settings.url):
                 log.info("Made the report %s.", name)
         except Exception as error:
             log.error(
-                "The report on %s failed, and will be tried again: %s",
-                schedule.monitor,
-                describe(error),
+                "The report on %s failed, and will be tried again: %s", schedule.monitor, describe(error)
             )
             self._report_retry[id(schedule)] = datetime.now(UTC) + REPORT_RETRY

@@ -63,9 +63,7 @@ class Dask(Threads):
         client = self._connected()
         with self._lock:
             if engine not in self._sent or self._sent[engine].status != "finished":
-                self._sent[engine] = client.scatter(
-                    cloudpickle.dumps(engine), broadcast=True, hash=False
-                )
+                self._sent[engine] = client.scatter(cloudpickle.dumps(engine), broadcast=True, hash=False)
             sent = self._sent[engine]
         # Part of the task, not scattered, so that it survives the death of its worker.
         task = client.submit(_explain, sent.key, sent, table, chosen, key=f"explain-{uuid.uuid4()}")
@@ -79,15 +77,9 @@ class Dask(Threads):
     def _connected(self) -> Any:
         with self._lock:
             if self._client is None or self._client.status != "running":
-                local = {
-                    "n_workers": self.threads,
-                    "threads_per_worker": 1,
-                    "dashboard_address": None,
-                }
+                local = {"n_workers": self.threads, "threads_per_worker": 1, "dashboard_address": None}
                 options = {} if self._address else local
-                self._client = self._distributed.Client(
-                    self._address, set_as_default=False, **options
-                )
+                self._client = self._distributed.Client(self._address, set_as_default=False, **options)
                 self._sent.clear()
             return self._client
 
@@ -106,7 +98,10 @@ def _explain(key: str, packed: bytes, table: pa.Table, chosen: np.ndarray | None
     import cloudpickle
 
     with _unpacking:
-        engine = _on_this_worker[key] = _on_this_worker.pop(key, None) or cloudpickle.loads(packed)
+        if key not in _on_this_worker:
+            _on_this_worker[key] = cloudpickle.loads(packed)
+        _on_this_worker.move_to_end(key)
+        engine = _on_this_worker[key]
         while len(_on_this_worker) > ENGINES_PER_WORKER:
             _on_this_worker.popitem(last=False)
     return engine.explain(table, chosen, threads=1)

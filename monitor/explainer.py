@@ -110,11 +110,7 @@ class LossExplainer:
         if sparse.issparse(rows):
             rows = dense(rows, self._sparse_is_missing)
         numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub"
-        if (
-            numbers
-            and rows.shape[1:] == (len(names),)
-            and not any(f.levels for f in self._features)
-        ):
+        if numbers and rows.shape[1:] == (len(names),) and not any(f.levels for f in self._features):
             return Inputs(self._features, rows.astype(float), {}, np.zeros(len(names)))
         frame = _as_frame(rows, names)
         frame = frame.set_axis(match_names([str(name) for name in frame.columns], names), axis=1)

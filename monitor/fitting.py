@@ -84,9 +84,7 @@ class Fit:
         }
         names = [*attributor.names, *([UNEXPLAINED] if self.engine.logged else [])]
         profile, owner = fit_profile(rows, self.baseline), attributor.feature_of_column
-        series = Series(
-            attributor.features, names, owner, self.labels, self.baseline, profile, card
-        )
+        series = Series(attributor.features, names, owner, self.labels, self.baseline, profile, card)
         kept = np.flatnonzero(rows.has_shap)
         kept = kept[_some(len(kept), sample_size(series))]
         return replace(series, reference=self._windows(rows, series)), (kept, explained[kept])
@@ -106,9 +104,7 @@ class Fit:
         for key in starts[sizes >= MIN_ROWS][-REFERENCE_WINDOWS:]:
             start, own = from_key(int(key)), rows[keys == key]
             span = start, windowing.end_of(start)
-            windows.append(
-                summarise(own, series, *span, self.settings.threshold, self.group_columns)
-            )
+            windows.append(summarise(own, series, *span, self.settings.threshold, self.group_columns))
         return windows
 
 
@@ -147,13 +143,9 @@ def fit(job: Job, model: Model | None, reference: pa.Table, where: str) -> Fit:
     reference = reference.rename_columns(match_names(reference.column_names, names))
     inputs = encode(features, reference)
     digest = hashlib.sha256(settings.model_dump_json(include=DEFINING).encode())
-    digest.update(
-        repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes()
-    )
+    digest.update(repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes())
     fingerprint = digest.hexdigest()
-    digest.update(
-        repr([reference[LABEL].to_pylist(), settings.columns, job.group_columns]).encode()
-    )
+    digest.update(repr([reference[LABEL].to_pylist(), settings.columns, job.group_columns]).encode())
     digest.update(np.asarray(reference[TIME]).tobytes())
     key = id(model), digest.digest(), settings.windowing, settings.memory_mib
     with _sharing:
@@ -166,12 +158,7 @@ def fit(job: Job, model: Model | None, reference: pa.Table, where: str) -> Fit:
 
 
 def _fit(
-    job: Job,
-    loaded: Model | None,
-    reference: pa.Table,
-    inputs: Inputs,
-    fingerprint: str,
-    where: str,
+    job: Job, loaded: Model | None, reference: pa.Table, inputs: Inputs, fingerprint: str, where: str
 ) -> Fit:
     settings, model, fidelity = job.settings, loaded, None
     logged = tuple(settings.columns.predictions) if model is None else ()
@@ -186,26 +173,16 @@ def _fit(
         model, fidelity = fit_surrogate(inputs, served, settings.task)
         log.info("%s: the surrogate's fidelity is R2 = %.3f", job.name, fidelity)
     background = _background(model, inputs, settings.background_rows)
-    options = settings.model_dump(
-        include=DEFINING - {"feature_groups", "background_rows", "threshold"}
-    )
-    model, loss, labels = bind(
-        model, background, labels_seen=distinct(reference[LABEL])[0], **options
-    )
+    options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
+    model, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
     label, unknown = labels.encode(reference[LABEL])
     if unknown.sum() > np.count_nonzero(~np.isnan(label)):
         raise labels.refusal(reference[LABEL], where)
-    attributor = Attributor(
-        model, background, loss, settings.feature_groups, settings.memory_mib << 20
-    )
+    attributor = Attributor(model, background, loss, settings.feature_groups, settings.memory_mib << 20)
     if attributor.route == "sampling":
-        log.warning(
-            "%s: shares are sampled, not exact, because %s.", job.name, attributor.why_sampled
-        )
+        log.warning("%s: shares are sampled, not exact, because %s.", job.name, attributor.why_sampled)
     engine = Engine(attributor, logged)
-    return Fit(
-        engine, labels, fingerprint, reference, settings, job.group_columns, fidelity, loaded
-    )
+    return Fit(engine, labels, fingerprint, reference, settings, job.group_columns, fidelity, loaded)
 
 
 def _background(model: Model, inputs: Inputs, rows: int) -> Inputs:

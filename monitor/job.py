@@ -45,9 +45,7 @@ class Job:
         """`ready` holds plugins, by stream name or `model`, that stand in for the configured ones."""
 
         def plugin(kind: str, place: str, own: PluginSettings) -> Any:
-            return ready.get(place) or build(
-                kind, own, folder, f'Monitor "{settings.name}", {place}'
-            )
+            return ready.get(place) or build(kind, own, folder, f'Monitor "{settings.name}", {place}')
 
         streams = {name: getattr(settings, name) for name in ("predictions", "labels", "reference")}
         checks = {ALWAYS_CHECKED: PluginSettings(type=ALWAYS_CHECKED)}
@@ -59,7 +57,7 @@ class Job:
             folder,
             sources={name: plugin("sources", name, own) for name, own in streams.items() if own},
             checks={name: plugin("checks", f"check {name}", own) for name, own in checks.items()},
-            model=settings.model and plugin("models", "model", settings.model),
+            model=plugin("models", "model", settings.model) if settings.model else None,
         )
 
     @property
@@ -86,9 +84,7 @@ class Job:
             raise InputError(f'The version "{version}" cannot be part of a model\'s name.')
         options = json.loads(json.dumps(own.options).replace(VERSION, version))
         where = f'Monitor "{self.name}", model'
-        loader: ModelLoader = build(
-            "models", PluginSettings(type=own.type, **options), self.folder, where
-        )
+        loader: ModelLoader = build("models", PluginSettings(type=own.type, **options), self.folder, where)
         return loader
 
     def series(self, connection: Connection, series_id: int) -> Series:

@@ -57,11 +57,7 @@ def join(chunks: Sequence[Chunk], series: Series, columns: Columns) -> Rows | No
 
 
 def rows_of(
-    table: pa.Table,
-    explained: Explained,
-    features: Sequence[Feature],
-    labels: Labels,
-    columns: Columns,
+    table: pa.Table, explained: Explained, features: Sequence[Feature], labels: Labels, columns: Columns
 ) -> Rows:
     """`table` has TIME and LABEL."""
     weight, logged = np.ones(len(table)), None

@@ -37,9 +37,7 @@ def history_entries(
         previous, earlier = filled[-1]
         if window.start - previous.end <= MAX_EMPTY_WINDOWS * windowing.size:
             while (start := filled[-1][0].end) < window.start:
-                filled.append(
-                    (Window(start, windowing.end_of(start), 0, notes=["No data."]), earlier)
-                )
+                filled.append((Window(start, windowing.end_of(start), 0, notes=["No data."]), earlier))
         filled.append((window, span))
     entries = []
     for window, span in filled:
@@ -49,10 +47,7 @@ def history_entries(
             {
                 "start": window.start.astimezone(windowing.zone).isoformat(),
                 "end": window.end.astimezone(windowing.zone).isoformat(),
-                **{
-                    name: getattr(window, name)
-                    for name in ("rows", "labelled", "loss", "base_loss")
-                },
+                **{name: getattr(window, name) for name in ("rows", "labelled", "loss", "base_loss")},
                 "contributions": {}
                 if shares is None
                 else dict(zip(span.names, shares.tolist(), strict=True)),

@@ -28,9 +28,7 @@ ENOUGH_WINDOWS, ENOUGH_ROWS_IN_THEM = 7, 500
 def read_reference(job: Job, db: Database, features: Sequence[Feature] = ()) -> pa.Table:
     """With TIME (NO_TIME if it has none) and LABEL. Known `features` help to read text files."""
     settings, columns = job.settings, job.settings.columns
-    request = request_for(
-        "reference", columns, features, settings.task == "regression", repeated=False
-    )
+    request = request_for("reference", columns, features, settings.task == "regression", repeated=False)
 
     def tables() -> Iterator[pa.Table]:
         for batch in in_background(job.sources["reference"].read(request), SOURCE_SECONDS):
@@ -64,16 +62,12 @@ def first_windows(job: Job, db: Database, version: str) -> tuple[pa.Table | None
         sizes = chunks.sizes(connection, job.id, version=version)
         total = np.cumsum([rows for _, _, rows in sizes])
         windows = np.arange(1, len(sizes) + 1)
-        enough = (total >= ENOUGH_ROWS) | (windows >= ENOUGH_WINDOWS) & (
-            total >= ENOUGH_ROWS_IN_THEM
-        )
+        enough = (total >= ENOUGH_ROWS) | (windows >= ENOUGH_WINDOWS) & (total >= ENOUGH_ROWS_IN_THEM)
         count = int(enough.argmax()) + 1 if enough.any() else len(sizes)
 
         def rows_in(window: int) -> pa.Table:
             own = chunks.load(connection, job.id, window, explained=False)
-            table = stack(
-                c.rows for c in own if c.kind == chunks.PREDICTIONS and c.version == version
-            )
+            table = stack(c.rows for c in own if c.kind == chunks.PREDICTIONS and c.version == version)
             # Labels from a stream of their own would make the result depend on when they came.
             labels = None if "labels" in job.sources else current_labels(own)
             return with_labels(table, labels).sort_by([(TIME, "ascending"), (ID, "ascending")])

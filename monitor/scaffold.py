@@ -67,14 +67,10 @@ def draft(
         if name_key(name) not in features and name not in columns.values()
     ]
     columns["label"] = (
-        label
-        or _named("label", others)
-        or (others[0] if len(others) == 1 and (labels or features) else None)
+        label or _named("label", others) or (others[0] if len(others) == 1 and (labels or features) else None)
     )
     if label and label not in label_table.column_names:
-        raise InputError(
-            f'There is no column "{label}". Found: {listed(label_table.column_names)}.'
-        )
+        raise InputError(f'There is no column "{label}". Found: {listed(label_table.column_names)}.')
     seen = (
         sorted(v for v in distinct(label_table[columns["label"]])[0] if not is_missing(v))
         if columns["label"]
@@ -83,25 +79,15 @@ def draft(
     task = _task(model, table, columns["prediction"], seen)
     if task == "multiclass":
         per_class = [
-            n
-            for n in spare
-            if re.match(r"(?i)p_|prob|score|pred", n) and not as_numbers(table[n])[1].any()
+            n for n in spare if re.match(r"(?i)p_|prob|score|pred", n) and not as_numbers(table[n])[1].any()
         ]
         columns["prediction"] = per_class if len(per_class) > 2 else None  # type: ignore[assignment]
     if model is None and not columns["prediction"]:
-        raise InputError(
-            f"With no --model, {data} needs a column of predictions, named such as `score`."
-        )
-    name = (
-        re.sub(r"[^\w.-]+", "_", model_path.stem if model_path else "model").lstrip(".-") or "model"
-    )
+        raise InputError(f"With no --model, {data} needs a column of predictions, named such as `score`.")
+    name = re.sub(r"[^\w.-]+", "_", model_path.stem if model_path else "model").lstrip(".-") or "model"
     hours = (np.ptp(times) / 3.6e9 if len(times) else 0) + 1
     window = (
-        "1h"
-        if len(times) / hours >= 500 and hours > 3
-        else "1d"
-        if 24 * len(times) / hours >= 20
-        else "7d"
+        "1h" if len(times) / hours >= 500 and hours > 3 else "1d" if 24 * len(times) / hours >= 20 else "7d"
     )
 
     def line(key: str, value: Any, comment: str = "", indent: int = 4) -> str:
@@ -112,10 +98,7 @@ def draft(
         return line(key, {"type": "file", "path": beside(path)}, comment)
 
     lines = ["# Paths are relative to this file. `monitor check` tries it out.", "monitors:"]
-    lines += [
-        line("- name", name, indent=2),
-        line("task", task, "binary, multiclass or regression"),
-    ]
+    lines += [line("- name", name, indent=2), line("task", task, "binary, multiclass or regression")]
     if model_path:
         place = "uri" if "uri" in model_settings else "path"
         lines.append(line("model", model_settings | {place: beside(model_path)}))
@@ -135,21 +118,13 @@ def draft(
     lines += [
         "    columns:",
         line(
-            "id",
-            columns["id"],
-            "" if columns["id"] else "none found: a row's place in its file stands in",
-            6,
+            "id", columns["id"], "" if columns["id"] else "none found: a row's place in its file stands in", 6
         ),
     ]
     lines.append(line("time", columns["time"], time_note, 6))
-    for role, missing in (
-        ("prediction", "to have the model compared with the log"),
-        ("label", "none found"),
-    ):
+    for role, missing in (("prediction", "to have the model compared with the log"), ("label", "none found")):
         lines.append(
-            line(role, columns[role], "", 6)
-            if columns[role]
-            else f"      # {role}: {role}  # {missing}"
+            line(role, columns[role], "", 6) if columns[role] else f"      # {role}: {role}  # {missing}"
         )
     if model is None or model.names is None:
         inputs = [
@@ -168,7 +143,7 @@ def draft(
 
 
 def _first_rows(path: str) -> pa.Table:
-    source = build("sources", PluginSettings(type="file", path=path), Path.cwd(), path)  # type: ignore[call-arg]
+    source = build("sources", PluginSettings(type="file", path=path), Path.cwd(), path)
     try:
         for batch in source.read(Request(repeated=False)):
             if batch.problem:
@@ -185,10 +160,7 @@ def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
     if ending in (".pkl", ".pickle", ".joblib") and not pickle:
         raise InputError(f"Loading {path} runs the code in it. If you trust it, add --pickle.")
     kinds = ["sklearn"] if pickle else MODEL_TYPES.get(ending, ["xgboost", "lightgbm", "catboost"])
-    choices = [
-        {"type": kind, "path": str(path)} | ({"format": "pickle"} if pickle else {})
-        for kind in kinds
-    ]
+    choices = [{"type": kind, "path": str(path)} | ({"format": "pickle"} if pickle else {}) for kind in kinds]
     failures = []
     for choice in [{"type": "mlflow", "uri": str(path)}] if path.is_dir() else choices:
         try:
@@ -201,17 +173,12 @@ def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
 
 
 def _named(role: str, names: Sequence[str]) -> str | None:
-    return next(
-        (name for p in NAMES[role] for name in names if re.fullmatch(p, name_key(name))), None
-    )
+    return next((name for p in NAMES[role] for name in names if re.fullmatch(p, name_key(name))), None)
 
 
 def _find_time(table: pa.Table, spare: Sequence[str]) -> tuple[str, np.ndarray, str]:
     likely = _named("time", table.column_names if not _named("time", spare) else spare)
-    for name in [
-        *([likely] if likely else []),
-        *(n for n in spare if as_numbers(table[n][:100])[1].any()),
-    ]:
+    for name in [*([likely] if likely else []), *(n for n in spare if as_numbers(table[n][:100])[1].any())]:
         try:
             times = read_times(table[name], ZoneInfo("UTC"))[0]
         except InputError as error:
@@ -231,14 +198,10 @@ def _task(model: Model | None, table: pa.Table, prediction: str | None, seen: Se
     if any(isinstance(spelling_key(value), str) for value in seen):
         return "multiclass"
     scores = as_numbers(table[prediction])[0] if prediction else np.array([-1.0])
-    return (
-        "binary" if not seen and np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1 else "regression"
-    )
+    return "binary" if not seen and np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1 else "regression"
 
 
-def _classes(
-    task: str, model: Model | None, seen: Sequence[str], line: Callable[..., str]
-) -> list[str]:
+def _classes(task: str, model: Model | None, seen: Sequence[str], line: Callable[..., str]) -> list[str]:
     known = [spelling_key(name) for name in (model and model.classes) or range(max(len(seen), 2))]
     if task == "regression" or all(spelling_key(value) in known for value in seen):
         return []

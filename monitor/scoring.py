@@ -31,14 +31,10 @@ class Engine:
         attributor.build_tables()
         inputs = encode(attributor.features, table)
         if chosen is None or chosen.all():
-            explained = _isolating(
-                partial(attributor.explain, threads=threads), inputs, self._blank
-            )
+            explained = _isolating(partial(attributor.explain, threads=threads), inputs, self._blank)
         else:
             explained = _isolating(self._output_only, inputs, self._blank)
-            picked = _isolating(
-                partial(attributor.explain, threads=threads), inputs[chosen], self._blank
-            )
+            picked = _isolating(partial(attributor.explain, threads=threads), inputs[chosen], self._blank)
             _fill(explained, chosen, picked)
         if not self.logged:
             return explained

@@ -7,15 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    Field,
-    SecretStr,
-    StrictInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, StrictInt, field_validator, model_validator
 
 from monitor.contracts import Duration, Location, Task, database_url
 from monitor.core.errors import InputError, nearest

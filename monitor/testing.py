@@ -38,24 +38,20 @@ def example(task: str = "binary", labels: bool = True, **settings: Any) -> Analy
     """
     rng, count = np.random.default_rng(0), 7000
     size, kind = rng.normal(size=count), rng.choice(["a", "b", AWKWARD_NAME], count)
-    rows = pd.DataFrame(
-        {"size": size, "weight": size + rng.normal(size=count), "kind": pd.Categorical(kind)}
-    )
+    rows = pd.DataFrame({"size": size, "weight": size + rng.normal(size=count), "kind": pd.Categorical(kind)})
     risk = 2 * size + (kind == "a") + rng.logistic(size=count)
     label = {"binary": risk > 0, "multiclass": np.digitize(risk, [-1, 1]), "regression": risk}[task]
     rows.loc[rng.random(count) < 0.05, "weight"] = np.nan
     fit = HistGradientBoostingRegressor if task == "regression" else HistGradientBoostingClassifier
     model = fit(max_iter=15, max_depth=3, learning_rate=0.3).fit(rows[:2000], label[:2000])
     day = (np.arange(count) - 3400) / 150
-    rows = rows.assign(
-        timestamp=pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"), label=label
-    )
+    rows = rows.assign(timestamp=pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"), label=label)
     rows["group"] = np.where(rng.random(count) < expit(size), "x", "y")
     rows.loc[day >= 15, "size"] = rng.permutation(size[day >= 15])
     live = rows[3400:] if labels else rows[3400:].drop(columns="label")
-    return analyze(
-        model, rows[2000:3400], live, **{"background_rows": 50, "segments": ["group"]} | settings
-    )
+    settings.setdefault("background_rows", 50)
+    settings.setdefault("segments", ["group"])
+    return analyze(model, rows[2000:3400], live, **settings)
 
 
 def check_settings(plugin: contracts.Plugin) -> None:
@@ -70,29 +66,19 @@ def check_check(check: contracts.Check, analysis: Analysis | None = None) -> Non
     viewer = (analysis or example()).viewer
     view = viewer.view()
     with viewer.db.read() as connection:
-        known = windows.load(
-            connection, view.series.id, stats=True, labelled=check.runs_on == "labels"
-        )
+        known = windows.load(connection, view.series.id, stats=True, labelled=check.runs_on == "labels")
     for count in range(check.runs_on != "clock", len(known) + 1):
-        history = History(
-            view.series, known[:count], view.windowing, view.status, "it", (), ["group"]
-        )
+        history = History(view.series, known[:count], view.windowing, view.status, "it", (), ["group"])
         history = replace(history, series=None) if check.runs_on == "clock" else history
         try:
             findings = [finding.checked() for finding in check.evaluate(history)]
         except NoVerdict:
             continue
-        assert findings == [finding.checked() for finding in check.evaluate(history)], (
-            "not repeatable"
-        )
-        assert len({finding.key for finding in findings}) == len(findings), (
-            "two findings share a key"
-        )
+        assert findings == [finding.checked() for finding in check.evaluate(history)], "not repeatable"
+        assert len({finding.key for finding in findings}) == len(findings), "two findings share a key"
         for finding in findings:
             assert finding.summary, "a finding needs a summary"
-            assert check.runs_on == "clock" or finding.onset < known[count - 1].end, (
-                "onset in the future"
-            )
+            assert check.runs_on == "clock" or finding.onset < known[count - 1].end, "onset in the future"
 
 
 def check_source(source: contracts.Source, add: Callable[[pd.DataFrame], object]) -> None:
@@ -102,9 +88,7 @@ def check_source(source: contracts.Source, add: Callable[[pd.DataFrame], object]
     def read(cursor: dict[str, Any], batches: int = 10_000) -> list[int]:
         found: list[int] = []
         for _, batch in zip(
-            range(batches),
-            source.read(contracts.Request(dict(cursor), ["id"], batch_rows=7)),
-            strict=False,
+            range(batches), source.read(contracts.Request(dict(cursor), ["id"], batch_rows=7)), strict=False
         ):
             assert not batch.problem, batch.problem
             cursor |= json.loads(json.dumps(batch.cursor))
@@ -113,9 +97,7 @@ def check_source(source: contracts.Source, add: Callable[[pd.DataFrame], object]
 
     cursor: dict[str, Any] = {}
     add(pd.DataFrame({"id": range(20), "text": 'é, "x"'}))
-    assert sorted(read(cursor, 1) + read(cursor)) == list(range(20)), (
-        "rows lost or doubled on resuming"
-    )
+    assert sorted(read(cursor, 1) + read(cursor)) == list(range(20)), "rows lost or doubled on resuming"
     assert read(cursor) == [], "a read with nothing new gave rows"
     add(pd.DataFrame({"id": range(20, 30), "text": "y"}))
     assert sorted(read(cursor)) == list(range(20, 30)), "new rows lost, or old ones read again"
@@ -131,9 +113,7 @@ def check_model(loader: contracts.ModelLoader, task: contracts.Task, rows: pd.Da
     assert model.task == task, f"it loaded as {model.task}"
     assert output.ndim == 2 and len(output) == len(rows), "output must be (rows, outputs)"
     assert np.isfinite(output).all(), "an output is not finite"
-    assert np.allclose(model.output(inputs[1:3]), output[1:3], atol=1e-5), (
-        "the batch changes the answer"
-    )
+    assert np.allclose(model.output(inputs[1:3]), output[1:3], atol=1e-5), "the batch changes the answer"
     assert loader.revision() == loader.revision(), "the revision must be steady"
 
 
@@ -184,13 +164,7 @@ def check_section(section: contracts.Section, analyses: Sequence[Analysis] | Non
 
 def _messages() -> list[contracts.Message]:
     now, url = datetime.now(UTC), "http://127.0.0.1:9464"
-    where: dict[str, Any] = {
-        "monitor": "m",
-        "series_id": 1,
-        "check": "c",
-        "detected": now,
-        "last_seen": now,
-    }
+    where: dict[str, Any] = {"monitor": "m", "series_id": 1, "check": "c", "detected": now, "last_seen": now}
     incident = Incident(
         "k", "critical", f"{AWKWARD_NAME} broke.", now, [Culprit(AWKWARD_NAME, 0.1)], id=1, **where
     )

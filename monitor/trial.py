@@ -48,10 +48,7 @@ def try_out(settings: Settings) -> Iterator[Result]:
                 yield "database", True, "reached"
         except Exception as error:
             yield "database", False, describe(error)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Database(f"sqlite:///{Path(folder, 'db')}")) as db,
-    ):
+    with tempfile.TemporaryDirectory() as folder, closing(Database(f"sqlite:///{Path(folder, 'db')}")) as db:
         db.upgrade()
         for job in jobs:
             yield from ((job.name, passed, remark) for passed, remark in _try(job, db))
@@ -78,10 +75,7 @@ def _try(job: Job, db: Database) -> Iterator[tuple[bool, str]]:
         card = scorer.series.card
         how = f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact"
         fidelity = f"; fidelity R2 {card['fidelity']:.3f}" if card["fidelity"] is not None else ""
-        yield (
-            True,
-            f"{card['description']}; {len(scorer.series.features)} features; {how}{fidelity}",
-        )
+        yield (True, f"{card['description']}; {len(scorer.series.features)} features; {how}{fidelity}")
     if not status.rows:
         yield job.sources["predictions"].accepts_push, "no predictions yet"
         return
@@ -90,22 +84,18 @@ def _try(job: Job, db: Database) -> Iterator[tuple[bool, str]]:
     yield True, f"tried {status.rows:,} rows, of which {labelled:,} have a label{aside}"
     if status.early_labels and not labelled and status.rows < TRIED_ROWS:
         yield False, f"none of {status.early_labels:,} labels matches a prediction. Check the ids."
-    compared, differing = (
-        sum(w.stats.get(key, 0) for w in own) for key in ("compared", "mismatched")
-    )
+    compared, differing = (sum(w.stats.get(key, 0) for w in own) for key in ("compared", "mismatched"))
     if mismatched(differing, compared):
         yield (
             False,
             (
-                f"the model does not reproduce the logged prediction in {differing:,} of {compared:,} rows, so its "
+                "the model does not reproduce the logged prediction "
+                f"in {differing:,} of {compared:,} rows, so its "
                 "attributions would be wrong. Check its version, and how features are encoded in the log."
             ),
         )
     elif job.model:
-        agrees = f"the model reproduces the logged prediction in {compared - differing:,} of {compared:,} rows"
-        yield (
-            True,
-            agrees
-            if compared
-            else "set columns.prediction to have the model compared with the log",
+        agrees = (
+            f"the model reproduces the logged prediction in {compared - differing:,} of {compared:,} rows"
         )
+        yield (True, agrees if compared else "set columns.prediction to have the model compared with the log")

@@ -60,16 +60,11 @@ class Viewer:
             status = monitors.find(connection, job.name)
             spans = windows.spans(connection, status.id) if status else []
             if not status or not spans:
-                raise NotApplicable(
-                    (status and status.error) or "No predictions have been stored yet."
-                )
+                raise NotApplicable((status and status.error) or "No predictions have been stored yet.")
             job.id = status.id
             span = next((s for s in spans if incident and s.id == incident.series_id), spans[-1])
             series, end = job.series(connection, span.id), windowing.end_of(span.last)
-            start, before = (
-                min(windowing.start_of(end - period), span.last),
-                self._reference(series),
-            )
+            start, before = (min(windowing.start_of(end - period), span.last), self._reference(series))
             first, last = end - shown if shown else None, None
             if incident and incident.series_id:
                 start, end = incident.onset, min(end, incident.last_seen)
@@ -90,9 +85,7 @@ class Viewer:
             windowing=windowing,
             status=pipeline,
             trace=trace,
-            versions=[
-                (s.first, s.version or "new model") for s in later if s.first >= trace.starts[0]
-            ],
+            versions=[(s.first, s.version or "new model") for s in later if s.first >= trace.starts[0]],
             incidents=[one for one in found if not one.resolved or one.resolved >= start],
             before=before,
             after=self._period("after" if incident else "now", series, start, end),
@@ -112,11 +105,7 @@ class Viewer:
         with self.db.read() as connection:
             status = monitors.find(connection, self.job.name)
             usable = status and wanted[0].is_valid and "\0" not in row_id
-            key = (
-                ids.windows_of(connection, status.id, wanted)[0]
-                if status and usable
-                else ids.UNKNOWN
-            )
+            key = ids.windows_of(connection, status.id, wanted)[0] if status and usable else ids.UNKNOWN
             own = chunks.load(connection, status.id, int(key)) if status else []
             for chunk in (chunk for chunk in own if chunk.series_id):
                 if (flags := np.asarray(pc.is_in(chunk.rows[ID], wanted))).any():
@@ -146,9 +135,7 @@ class Viewer:
             with self.db.read() as connection:
                 positions, explained = stored.reference_sample(connection, series.id)
                 table = stored.reference_rows(connection, series.id).take(positions)
-            return rows_of(
-                table, explained, series.features, series.labels, self.job.settings.columns
-            )
+            return rows_of(table, explained, series.features, series.labels, self.job.settings.columns)
 
         def own_windows() -> Sequence[Window]:
             with self.db.read() as connection:
@@ -190,15 +177,11 @@ class Viewer:
         if not tables:
             return None
         return rows_of(
-            stack(tables),
-            concatenate(parts),
-            series.features,
-            series.labels,
-            self.job.settings.columns,
+            stack(tables), concatenate(parts), series.features, series.labels, self.job.settings.columns
         )
 
     def _fit(self, loader: ModelLoader | None, series: Series) -> fitting.Fit:
-        model = loader and fitting.load_model(loader, loader.revision(), self.job)
+        model = fitting.load_model(loader, loader.revision(), self.job) if loader else None
         with self.db.read() as connection:
             reference = stored.reference_rows(connection, series.id)
         return fitting.fit(self.job, model, reference, "The reference")
@@ -209,25 +192,16 @@ class Viewer:
             return loaded.engine.attributor
         fit = self._fit(self.job.model_for(series.version), series)
         if not fit.is_model_of(series):
-            raise NotApplicable(
-                "This needs the model that served these rows, which has been replaced."
-            )
+            raise NotApplicable("This needs the model that served these rows, which has been replaced.")
         return fit.engine.attributor
 
     def _rivals(self, series: Series, versions: Sequence[str]) -> dict[str, Attributor]:
         """Challengers, and the last other versions whose models are still there."""
         job = self.job
         loaders = {
-            name: build("models", own, job.folder, name)
-            for name, own in job.settings.challengers.items()
+            name: build("models", own, job.folder, name) for name, own in job.settings.challengers.items()
         }
         if job.model and job.model_per_version:
             others = {v: job.model_for(v) for v in versions[-4:] if v != series.version}
-            loaders |= {
-                v: loader
-                for v, loader in others.items()
-                if loader and loader.revision() != "absent"
-            }
-        return {
-            name: self._fit(loader, series).engine.attributor for name, loader in loaders.items()
-        }
+            loaders |= {v: loader for v, loader in others.items() if loader and loader.revision() != "absent"}
+        return {name: self._fit(loader, series).engine.attributor for name, loader in loaders.items()}

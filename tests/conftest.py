@@ -26,11 +26,7 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def new_database(request):
     """Makes the `database` setting of a fresh store, of each kind in turn."""
-    return (
-        (lambda: None)
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres").new_database
-    )
+    return (lambda: None) if request.param == "sqlite" else request.getfixturevalue("postgres").new_database
 
 
 @pytest.fixture
@@ -57,8 +53,6 @@ def s3():
     import boto3
 
     url = f"http://127.0.0.1:{(port := free_port())}"
-    with running(
-        Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", port, ready=url
-    ):
+    with running(Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", port, ready=url):
         boto3.client("s3", endpoint_url=url, region_name="us-east-1").create_bucket(Bucket="logs")
         yield {"endpoint_url": url, "key": "testing", "secret": "testing-secret"}

@@ -58,9 +58,7 @@ def running(*command, ready=None, **options):
 
 
 def command(*arguments, cwd, **options):
-    return subprocess.run(
-        [MONITOR, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options
-    )
+    return subprocess.run([MONITOR, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options)
 
 
 class Postgres:

@@ -43,9 +43,7 @@ def test_sections(name):
 @pytest.mark.parametrize("name", installed("notifiers"))
 def test_notifiers(name):
     def make(url):
-        options = {"log": {}, "apprise": {"url": url.replace("http", "json")}}.get(
-            name, {"url": url}
-        )
+        options = {"log": {}, "apprise": {"url": url.replace("http", "json")}}.get(name, {"url": url})
         return plugin_class("notifiers", name)(**options)
 
     testing.check_notifier(make)
@@ -56,11 +54,7 @@ def test_the_kit_catches_broken_plugins():
         """Differs each time."""
 
         def evaluate(self, history):
-            return [
-                Finding(
-                    "k", "info", str(np.random.default_rng().random()), history.windows[0].start
-                )
-            ]
+            return [Finding("k", "info", str(np.random.default_rng().random()), history.windows[0].start)]
 
     class Zoneless(Check, frozen=True):
         """Has no time zone."""
@@ -99,18 +93,7 @@ def test_a_third_party_check_installs_as_its_own_package_and_runs(project, tmp_p
     source, target = Path(__file__).parent.parent / "examples" / "loss_ceiling", tmp_path / "site"
     uv = os.environ.get("UV") or program("uv")
     subprocess.run(
-        [
-            uv,
-            "pip",
-            "install",
-            "-q",
-            "--no-deps",
-            "--python",
-            sys.executable,
-            "--target",
-            target,
-            source,
-        ],
+        [uv, "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", target, source],
         check=True,
     )
     options = {"cwd": project.folder, "env": os.environ | {"PYTHONPATH": str(target)}}

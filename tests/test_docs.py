@@ -15,8 +15,17 @@ from monitor.registry import KINDS, installed, plugin_class
 from monitor.web import api, metrics
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-HOMES = {"sources": "sources", "models": "attribution", "checks": "checks", "notifiers": "alerting", "sections": "reports"}
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text()
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+}
+HOMES = {
+    "sources": "sources",
+    "models": "attribution",
+    "checks": "checks",
+    "notifiers": "alerting",
+    "sections": "reports",
+}
 
 
 def examples(page, language):
@@ -25,7 +34,11 @@ def examples(page, language):
 
 def undocumented(names, *pages):
     text = "".join(PAGES[f"docs/{page}.md"] for page in pages)
-    return [name for name in names if not re.search(rf"`[^`\n]*(?<![\w-]){re.escape(name)}(?![\w-])[^`\n]*`", text)]
+    return [
+        name
+        for name in names
+        if not re.search(rf"`[^`\n]*(?<![\w-]){re.escape(name)}(?![\w-])[^`\n]*`", text)
+    ]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")])
@@ -34,7 +47,9 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     exec("\n".join(examples(page, "python")), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("text", [text for page in PAGES for text in examples(page, "yaml")], ids=lambda text: len(text))
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES for text in examples(page, "yaml")], ids=lambda text: len(text)
+)
 def test_settings_examples_are_valid(text, tmp_path, monkeypatch):
     monkeypatch.setenv("HOOK_SECRET", "an example")
     (tmp_path / "monitor.yaml").write_text(text)
@@ -44,8 +59,16 @@ def test_settings_examples_are_valid(text, tmp_path, monkeypatch):
 
 
 def test_every_setting_is_documented():
-    shapes = (settings.Settings, settings.MonitorSettings, settings.Columns, settings.Tokens, settings.Executor)
-    assert undocumented({name for shape in shapes for name in shape.model_fields} - {"folder"}, "settings") == []
+    shapes = (
+        settings.Settings,
+        settings.MonitorSettings,
+        settings.Columns,
+        settings.Tokens,
+        settings.Executor,
+    )
+    assert (
+        undocumented({name for shape in shapes for name in shape.model_fields} - {"folder"}, "settings") == []
+    )
     assert undocumented(settings.ReportSettings.model_fields, "reports") == []
     assert undocumented(settings.NotifySettings.model_fields, "alerting") == []
 
@@ -58,7 +81,13 @@ def test_every_plugin_and_option_is_documented(kind):
 
 def test_every_command_metric_and_endpoint_is_documented():
     commands = typer.main.get_command(app).commands
-    flags = [flag for own in commands.values() for option in own.params for flag in option.opts if flag.startswith("--")]
+    flags = [
+        flag
+        for own in commands.values()
+        for option in own.params
+        for flag in option.opts
+        if flag.startswith("--")
+    ]
     assert undocumented([*(f"monitor {name}" for name in commands), *flags], "settings") == []
     assert undocumented(metrics.METRICS, "alerting") + undocumented(METRICS, "checks") == []
     assert undocumented([route.path for route in api.router.routes], "api") == []
@@ -71,4 +100,6 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]

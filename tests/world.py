@@ -63,9 +63,7 @@ def model_inputs(rows):
 def scored(rows, task="binary", depth=3):
     fitted, inputs = model(task, depth), model_inputs(rows)
     if task == "multiclass":
-        return rows.assign(
-            **dict(zip(["p0", "p1", "p2"], fitted.predict_proba(inputs).T, strict=True))
-        )
+        return rows.assign(**dict(zip(["p0", "p1", "p2"], fitted.predict_proba(inputs).T, strict=True)))
     score = fitted.predict(inputs) if task == "regression" else fitted.predict_proba(inputs)[:, 1]
     return rows.assign(score=score.astype(float))
 
@@ -107,11 +105,7 @@ def same_history(first, second):
     """Equal but for the store's own series numbers, and the last digits."""
 
     def flat(entries):
-        return (
-            pd.json_normalize(entries)
-            .drop(columns="series")
-            .map(lambda v: np.nan if v is None else v)
-        )
+        return pd.json_normalize(entries).drop(columns="series").map(lambda v: np.nan if v is None else v)
 
     pd.testing.assert_frame_equal(flat(first), flat(second), rtol=1e-6, atol=1e-9)
     return bool(first)
@@ -157,9 +151,7 @@ class Project:
         self._files += 1
         keep_label = "labels" not in self.monitor
         path = self.folder / "scores" / f"{self._files:04}.parquet"
-        rows.drop(columns=["day"] if keep_label else ["day", "label"], errors="ignore").to_parquet(
-            path
-        )
+        rows.drop(columns=["day"] if keep_label else ["day", "label"], errors="ignore").to_parquet(path)
         return self.label(rows) if labels and not keep_label else self
 
     def label(self, rows):
@@ -183,10 +175,7 @@ class Project:
 
     def query(self, ask):
         settings = load_settings(self.config)
-        with (
-            closing(Database(settings.database.get_secret_value())) as db,
-            db.write() as connection,
-        ):
+        with closing(Database(settings.database.get_secret_value())) as db, db.write() as connection:
             return ask(connection, settings.monitors[0])
 
     def history(self):
@@ -200,9 +189,7 @@ class Project:
         return self.query(lambda connection, own: inbox.rejected(connection, monitor, 1000))
 
     def incidents(self, *severities, check=None):
-        found = [
-            one.to_json() for one in self.query(lambda connection, own: incidents.find(connection))
-        ]
+        found = [one.to_json() for one in self.query(lambda connection, own: incidents.find(connection))]
         return [
             i
             for i in found

@@ -14,10 +14,7 @@ from monitor.cli.console import fail, options
 from monitor.core.errors import InputError, describe
 
 app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for group in (setting_up, running, reading):
     app.add_typer(group.app)
@@ -25,12 +22,8 @@ for group in (setting_up, running, reading):
 
 @app.callback()
 def common(
-    config: Annotated[
-        Path | None, typer.Option("--config", "-c", help="The settings file.")
-    ] = None,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Log details and tracebacks.")
-    ] = False,
+    config: Annotated[Path | None, typer.Option("--config", "-c", help="The settings file.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log details and tracebacks.")] = False,
 ) -> None:
     """Names the feature behind a rise in a model's loss, and stays quiet otherwise."""
     options.config, options.verbose = config, verbose

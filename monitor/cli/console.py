@@ -75,19 +75,11 @@ class _Logs(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         time, message = datetime.fromtimestamp(record.created, UTC), redact(record.getMessage())
-        trace = (
-            redact(logging.Formatter().formatException(record.exc_info)) if record.exc_info else ""
-        )
+        trace = redact(logging.Formatter().formatException(record.exc_info)) if record.exc_info else ""
         line = f"{time.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname} {printable(message)}\n{trace}"
         if self._as_json:
-            fields = {
-                "time": time.isoformat(),
-                "level": record.levelname.lower(),
-                "logger": record.name,
-            }
-            line = json.dumps(
-                fields | {"message": message} | ({"traceback": trace} if trace else {})
-            )
+            fields = {"time": time.isoformat(), "level": record.levelname.lower(), "logger": record.name}
+            line = json.dumps(fields | {"message": message} | ({"traceback": trace} if trace else {}))
         # Looked up each time, since the progress display redirects it.
         print(line.rstrip("\n"), file=sys.stderr, flush=True)
 
@@ -117,9 +109,7 @@ def progress(jobs: Iterable["Job"]) -> Iterator[None]:
 
         def report(name: str, step: str, amount: int) -> None:
             done[name, step] = done.get((name, step), 0) + amount
-            total = (
-                None if step.startswith("reading p") else done.get((name, "reading predictions"))
-            )
+            total = None if step.startswith("reading p") else done.get((name, "reading predictions"))
             bar.update(task, description=f"{name}: {step}", total=total, completed=done[name, step])
 
         for job in jobs:
@@ -144,9 +134,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: st
     for index, column in enumerate(columns):
         numbers = any(isinstance(row[index], int | float) for row in rows)
         short = all(len(show(row[index])) <= 25 for row in rows)
-        table.add_column(
-            Text(column), justify="right" if numbers else "left", no_wrap=short, overflow="fold"
-        )
+        table.add_column(Text(column), justify="right" if numbers else "left", no_wrap=short, overflow="fold")
     for row in rows:
         table.add_row(*(Text(text := printable(show(cell)), colours.get(text, "")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 160).print(table)

@@ -59,13 +59,7 @@ def history(name: Name, as_json: AsJson = False, config: Config = None) -> None:
         counts = [entry[key] for key in ("rows", "labelled", "loss")]
         notes = " ".join([entry["version"] or "", *entry["notes"]]).strip()
         largest = worst and f"{worst} {shares[worst]:+.3g}"
-        return [
-            entry["start"][:16].replace("T", " "),
-            *counts,
-            entry["metrics"].get(metric),
-            largest,
-            notes,
-        ]
+        return [entry["start"][:16].replace("T", " "), *counts, entry["metrics"].get(metric), largest, notes]
 
     columns = ["start", "rows", "labelled", "loss", metric, "largest share", "notes"]
     return print_table(columns, map(row, entries), "No windows yet. Run `monitor run --once`.")
@@ -85,9 +79,7 @@ def explain(
 
     settings = read_settings(config)
     with store(settings) as db:
-        story = tell(
-            *Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id)
-        )
+        story = tell(*Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id))
     if as_json:
         return print_json(story)
     pushes, shares = story["output_contributions"], story["contributions"]
@@ -98,17 +90,14 @@ def explain(
         return ("+" if push > 0 else "-") * round(12 * abs(push) / (largest or 1))
 
     rows = [
-        [f, show(story["features"].get(f)), pushes[f], bar(pushes[f]), shares.get(f)]
-        for f in ranked[:15]
+        [f, show(story["features"].get(f)), pushes[f], bar(pushes[f]), shares.get(f)] for f in ranked[:15]
     ]
     if rest := ranked[15:]:
         share = sum(shares[f] for f in rest) if shares else None
         rows.append([f"({len(rest)} others)", "", sum(pushes[f] for f in rest), "", share])
     rows = [["(average row)", "", story["base_output"], "", story["base_loss"]], *rows]
     rows.append(["(this row)", "", story["output"], "", story["loss"]])
-    print_table(
-        ["time", "prediction", "label"], [[story[key] for key in ("time", "prediction", "label")]]
-    )
+    print_table(["time", "prediction", "label"], [[story[key] for key in ("time", "prediction", "label")]])
     print()
     print_table(["feature", "value", story["unit"], "", "loss"], rows)
     print()
@@ -116,9 +105,7 @@ def explain(
         [n, c["feature"], "raises" if c["effect"] > 0 else "lowers"]
         for n, c in enumerate(story["reason_codes"], 1)
     ]
-    return print_table(
-        ["reason", "feature", "prediction"], codes, "This row was not among those explained."
-    )
+    return print_table(["reason", "feature", "prediction"], codes, "This row was not among those explained.")
 
 
 @app.command()
@@ -155,12 +142,8 @@ def metrics(config: Config = None) -> None:
 def report(
     name: Name,
     out: Annotated[Path, typer.Option(help="The file to write.")],
-    kind: Annotated[
-        Format | None, typer.Option("--format", help="Default: from the file's name.")
-    ] = None,
-    sections: Annotated[
-        str | None, typer.Option(help="Names with commas between, or `all`.")
-    ] = None,
+    kind: Annotated[Format | None, typer.Option("--format", help="Default: from the file's name.")] = None,
+    sections: Annotated[str | None, typer.Option(help="Names with commas between, or `all`.")] = None,
     period: Annotated[str, typer.Option(help="How far back from the newest window.")] = "7d",
     template: Annotated[Path | None, typer.Option(help="Your own Jinja template.")] = None,
     config: Config = None,
@@ -172,9 +155,7 @@ def report(
     from monitor.viewing import Viewer
 
     settings = read_settings(config)
-    chosen = load_sections(
-        sections and [own.strip() for own in sections.split(",")], settings.folder
-    )
+    chosen = load_sections(sections and [own.strip() for own in sections.split(",")], settings.folder)
     with store(settings) as db:
         viewer = Viewer(Job.from_settings(settings.monitor(name), settings.folder), db)
         save(build_report(viewer, chosen, parse_duration(period)), out, kind, template)

@@ -30,9 +30,7 @@ def run(
     once: Annotated[
         bool, typer.Option("--once", help="Catch up and exit; non-zero if a monitor failed.")
     ] = False,
-    json_logs: Annotated[
-        bool, typer.Option("--json-logs", help="Log one JSON object per line.")
-    ] = False,
+    json_logs: Annotated[bool, typer.Option("--json-logs", help="Log one JSON object per line.")] = False,
     config: Config = None,
 ) -> None:
     """Run the daemon. SIGTERM stops it cleanly, and SIGHUP reloads the settings."""
@@ -41,9 +39,7 @@ def run(
     # Before the slow imports, so that an early signal is not fatal.
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()
     for name in ("SIGTERM", "SIGINT", "SIGHUP"):
-        signal.signal(
-            getattr(signal, name, signal.SIGTERM), lambda number, frame: signals.put(number)
-        )
+        signal.signal(getattr(signal, name, signal.SIGTERM), lambda number, frame: signals.put(number))
     settings = read_settings(config, json_logs)
     from monitor.daemon import Daemon
     from monitor.web.app import serving
@@ -105,9 +101,7 @@ def rebuild(
 
 @app.command()
 def notify(
-    test: Annotated[
-        bool, typer.Option("--test", help="Send a test message to every notifier.")
-    ] = False,
+    test: Annotated[bool, typer.Option("--test", help="Send a test message to every notifier.")] = False,
     config: Config = None,
 ) -> None:
     """Send what waits in the outbox now, or a test message."""
@@ -124,8 +118,7 @@ def notify(
     for name, notifier in notifiers.items():
         try:
             send_now(
-                notifier,
-                Message("test", str(uuid.uuid4()), "[test] Shapley Monitor", text, settings.url),
+                notifier, Message("test", str(uuid.uuid4()), "[test] Shapley Monitor", text, settings.url)
             )
             print(f"{name}: sent")
         except Exception as error:

@@ -51,14 +51,10 @@ def demo(
 @app.command()
 def init(
     data: Annotated[str, typer.Option(help="Logged predictions: a file, a folder or a glob.")],
-    model: Annotated[
-        Path | None, typer.Option(help="The model file; leave out to fit a surrogate.")
-    ] = None,
+    model: Annotated[Path | None, typer.Option(help="The model file; leave out to fit a surrogate.")] = None,
     reference: Annotated[str | None, typer.Option(help="A good period, with labels.")] = None,
     labels: Annotated[str | None, typer.Option(help="Labels, if they are not in the data.")] = None,
-    label: Annotated[
-        str | None, typer.Option(help="The label's column, if its name is unusual.")
-    ] = None,
+    label: Annotated[str | None, typer.Option(help="The label's column, if its name is unusual.")] = None,
     pickle: Annotated[
         bool, typer.Option("--pickle", help="Load the model as a pickle, which runs its code.")
     ] = False,
@@ -70,9 +66,7 @@ def init(
     path = settings_path(config)
     if path.exists():
         raise InputError(f"{path} exists. Move it away, or name another with --config.")
-    path.write_text(
-        draft(path.resolve().parent, data, model, reference, labels, label, pickle), "utf-8"
-    )
+    path.write_text(draft(path.resolve().parent, data, model, reference, labels, label, pickle), "utf-8")
     print(f"Wrote {path}. Read it over, then run `monitor check` and `monitor run`.")
 
 

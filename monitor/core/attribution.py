@@ -24,14 +24,10 @@ def group_features(
     owner: dict[str, str] = {}
     for group, members in groups.items():
         if group in columns and group not in members:
-            raise InputError(
-                f'feature_groups: "{group}" is a feature outside the group. Rename it.'
-            )
+            raise InputError(f'feature_groups: "{group}" is a feature outside the group. Rename it.')
         for member in members:
             if member not in columns:
-                raise InputError(
-                    f'feature_groups: no feature "{member}". {nearest(member, columns)}'
-                )
+                raise InputError(f'feature_groups: no feature "{member}". {nearest(member, columns)}')
             if owner.setdefault(member, group) != group:
                 raise InputError(f'feature_groups: "{member}" is in two groups. Keep it in one.')
     position: dict[str, int] = {}
@@ -68,9 +64,7 @@ class Attributor:
                 self.why_sampled = "our reading of it does not give its own predictions"
         self.baseline = Baseline(loss, output)
         self._coupling = coupling = loss.coupling(output)
-        self._sampler = Sampler(
-            model.output, background, output, self.feature_of_column, coupling, draws
-        )
+        self._sampler = Sampler(model.output, background, output, self.feature_of_column, coupling, draws)
         sources = model.source_column
         self._owner = self.feature_of_column if sources is None else self.feature_of_column[sources]
         self._trees: list[TreeShapley] = []
@@ -110,9 +104,7 @@ class Attributor:
         stacked = shap[0][..., None] if len(shap) == 1 else np.stack(shap, axis=2)
         return Explained(np.stack(output, axis=1), stacked, coupled[0])
 
-    def sample(
-        self, inputs: Inputs, label: np.ndarray | None = None
-    ) -> tuple[Explained, np.ndarray]:
+    def sample(self, inputs: Inputs, label: np.ndarray | None = None) -> tuple[Explained, np.ndarray]:
         """The sampling route, and the standard error of each share if labels are given."""
         shape, draws = (len(inputs), len(self.names)), self._sampler.draws
         outputs = self.baseline.background.shape[1]
@@ -137,10 +129,7 @@ class Attributor:
     def _terms(self, matrix: np.ndarray) -> np.ndarray:
         """(rows, features, outputs): each feature's part of a linear model's sum."""
         assert isinstance(self.model.form, Linear)
-        place, shape = (
-            (np.arange(len(self._owner)), self._owner),
-            (len(self._owner), len(self.names)),
-        )
+        place, shape = ((np.arange(len(self._owner)), self._owner), (len(self._owner), len(self.names)))
         by_output = self.model.form.weights.T
         return np.stack([matrix @ sparse.csr_array((w, place), shape) for w in by_output], axis=2)
 

@@ -38,8 +38,6 @@ def bind(
     else:
         labels = Labels(tuple(map(str, known or range(outputs))))
     if classifies and len(labels.classes or ()) != max(outputs, 2):
-        raise InputError(
-            f"The model has {max(outputs, 2)} classes, but `classes` lists another number."
-        )
+        raise InputError(f"The model has {max(outputs, 2)} classes, but `classes` lists another number.")
     name = loss or ("log_loss" if classifies else "squared_error")
     return model, Loss(name, model.link, quantile, power), labels

@@ -10,11 +10,7 @@ from monitor.core.inputs import Inputs
 from monitor.core.losses import Link, to_output
 from monitor.core.model import Model
 
-LINK_OF_TASK: dict[str, Link] = {
-    "binary": "logit",
-    "multiclass": "softmax",
-    "regression": "identity",
-}
+LINK_OF_TASK: dict[str, Link] = {"binary": "logit", "multiclass": "softmax", "regression": "identity"}
 
 
 def black_box(predict: Callable[[Inputs], Any], task: str | None, **known: Any) -> Model:
@@ -32,9 +28,7 @@ def black_box(predict: Callable[[Inputs], Any], task: str | None, **known: Any) 
         if task == "binary" and prediction.shape[1] == 2:
             prediction = prediction[:, 1:]
         if (prediction.shape[1] > 1) != (task == "multiclass"):
-            raise InputError(
-                f"The model gave {prediction.shape[1]} numbers a row for a {task} task."
-            )
+            raise InputError(f"The model gave {prediction.shape[1]} numbers a row for a {task} task.")
         if task != "regression" and ((prediction < 0) | (prediction > 1 + 1e-6)).any():
             raise InputError("The model must return probabilities, between 0 and 1.")
         return to_output(link, prediction)

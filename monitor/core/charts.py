@@ -29,28 +29,17 @@ THEME = {
         "labelLimit": 150,
     },
     "axisQuantitative": {"tickCount": 5},
-    "legend": {
-        "orient": "top",
-        "labelLimit": 150,
-        "titleFontWeight": "normal",
-        "columnPadding": 12,
-    },
+    "legend": {"orient": "top", "labelLimit": 150, "titleFontWeight": "normal", "columnPadding": 12},
     "range": {"category": PALETTE},
 }
 
 
 def data(**columns: Any) -> Spec:
     """Inline data from equally long columns; a single value is repeated."""
-    lists = {
-        name: np.asarray(own).tolist() if np.ndim(own) else None for name, own in columns.items()
-    }
+    lists = {name: np.asarray(own).tolist() if np.ndim(own) else None for name, own in columns.items()}
     length = max((len(own) for own in lists.values() if own is not None), default=1)
     full = [[columns[name]] * length if own is None else own for name, own in lists.items()]
-    return {
-        "values": [
-            dict(zip(columns, map(_short, row), strict=True)) for row in zip(*full, strict=True)
-        ]
-    }
+    return {"values": [dict(zip(columns, map(_short, row), strict=True)) for row in zip(*full, strict=True)]}
 
 
 def together(*parts: Spec) -> Spec:
@@ -75,21 +64,8 @@ def category(field: str, title: str | None = None, **more: Any) -> Spec:
 def time(field: str = "time", **more: Any) -> Spec:
     """For times from `Trace.clock`, which are already on the monitor's wall clock."""
     axis: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 12, "labelFlush": True}
-    axis["format"] = {
-        "hours": "%H:%M",
-        "date": "%b %d",
-        "week": "%b %d",
-        "month": "%b",
-        "quarter": "%b",
-    }
-    return {
-        "field": field,
-        "type": "temporal",
-        "title": None,
-        "scale": {"type": "utc"},
-        "axis": axis,
-        **more,
-    }
+    axis["format"] = {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%b", "quarter": "%b"}
+    return {"field": field, "type": "temporal", "title": None, "scale": {"type": "utc"}, "axis": axis, **more}
 
 
 def mark(kind: str, values: Spec | None, style: Spec | None = None, **encoding: Any) -> Spec:
@@ -106,9 +82,7 @@ def by_rows(count: int) -> int:
     return max(44, 22 * count)
 
 
-def lines(
-    values: Spec, x: Spec, y_title: str, *extra: Spec, height: int = 200, zero: bool = False
-) -> Spec:
+def lines(values: Spec, x: Spec, y_title: str, *extra: Spec, height: int = 200, zero: bool = False) -> Spec:
     """One line per `name`, of `value`."""
     names = {row["name"] for row in values["values"]}
     colour = category("name", legend={"columns": 4} if len(names) > 1 else None)
@@ -132,11 +106,7 @@ def bars(names: Sequence[str], title: str, **series: Any) -> Spec:
 
 
 def matrix(
-    rows: Sequence[str],
-    columns: Sequence[str],
-    values: np.ndarray,
-    title: str,
-    signed: bool = False,
+    rows: Sequence[str], columns: Sequence[str], values: np.ndarray, title: str, signed: bool = False
 ) -> Spec:
     """A heat map with the number written in each cell."""
     top = float(np.nanmax(np.abs(values), initial=0)) or 1.0
@@ -146,10 +116,7 @@ def matrix(
         value=values.ravel(),
         dark=np.abs(values.ravel()) > 0.6 * top,
     )
-    place = {
-        "x": category("column", axis={"labelAngle": -30 * (len(columns) > 4)}),
-        "y": category("row"),
-    }
+    place = {"x": category("column", axis={"labelAngle": -30 * (len(columns) > 4)}), "y": category("row")}
     scale = (
         {"domain": [-top, 0, top], "range": DIVERGING}
         if signed
@@ -166,21 +133,13 @@ def matrix(
 
 
 def waterfall(
-    names: Sequence[str],
-    steps: np.ndarray,
-    start: tuple[str, float],
-    end: str,
-    title: str,
-    most: int = 8,
+    names: Sequence[str], steps: np.ndarray, start: tuple[str, float], end: str, title: str, most: int = 8
 ) -> Spec:
     """From a starting level, step by step, largest first. The small steps are lumped together."""
     order = np.argsort(-np.abs(steps), kind="stable")
     labels, sizes = [names[at] for at in order[:most]], steps[order[:most]]
     if len(order) > most:
-        labels, sizes = (
-            [*labels, f"({len(order) - most} others)"],
-            np.r_[sizes, steps[order[most:]].sum()],
-        )
+        labels, sizes = ([*labels, f"({len(order) - most} others)"], np.r_[sizes, steps[order[most:]].sum()])
     levels = start[1] + np.r_[0, np.cumsum(sizes)]
     ends = [f"({start[0]})", f"({end})"]
     y = category("name", scale={"domain": [ends[0], *labels, ends[1]]})
@@ -200,20 +159,9 @@ def waterfall(
     written = {"align": "left", "dx": 5, "fontSize": 11, "color": INK}
     return layers(
         mark("bar", moves, x=x, x2={"field": "stop"}, y=y, color=colour),
+        mark("tick", totals, {"color": INK, "thickness": 3, "opacity": 1}, x=x | {"field": "right"}, y=y),
         mark(
-            "tick",
-            totals,
-            {"color": INK, "thickness": 3, "opacity": 1},
-            x=x | {"field": "right"},
-            y=y,
-        ),
-        mark(
-            "text",
-            together(moves, totals),
-            written,
-            x=x | {"field": "right"},
-            y=y,
-            text={"field": "change"},
+            "text", together(moves, totals), written, x=x | {"field": "right"}, y=y, text={"field": "change"}
         ),
         height=by_rows(len(labels) + 2),
     )
@@ -228,20 +176,12 @@ def zero_line(channel: str = "y", at: float = 0) -> Spec:
     )
 
 
-def markers(
-    times: Sequence[int], labels: Sequence[str], colour: str, written: bool = True
-) -> list[Spec]:
+def markers(times: Sequence[int], labels: Sequence[str], colour: str, written: bool = True) -> list[Spec]:
     """Upright lines on a time axis."""
     if not times:
         return []
     values = data(time=times, event=labels)
-    rule = mark(
-        "rule",
-        values,
-        {"color": colour, "strokeDash": [4, 3]},
-        x=time(),
-        tooltip={"field": "event"},
-    )
+    rule = mark("rule", values, {"color": colour, "strokeDash": [4, 3]}, x=time(), tooltip={"field": "event"})
     style = {"color": colour, "align": "center", "baseline": "bottom", "fontSize": 11, "limit": 130}
     text = mark("text", values, style, x=time(), y={"value": -2}, text={"field": "event"})
     return [rule, text] if written and len(set(labels)) == len(labels) <= 3 else [rule]

@@ -23,9 +23,7 @@ def sketch(ordered: np.ndarray) -> np.ndarray:
     for index, column in enumerate(ordered):
         column = column[np.isfinite(column)]
         if len(column):
-            points = column[
-                ((np.arange(SKETCH_POINTS) + 0.5) / SKETCH_POINTS * len(column)).astype(int)
-            ]
+            points = column[((np.arange(SKETCH_POINTS) + 0.5) / SKETCH_POINTS * len(column)).astype(int)]
             out[index] = points, np.searchsorted(column, points, side="right") / len(column)
     return out
 

@@ -100,6 +100,4 @@ def step_score(deviations: np.ndarray, start: int, step: int) -> float:
     before, after = fraction[start:step], fraction[step:]
     scatter = (before.var() * len(before) + after.var() * len(after)) / (len(before) + len(after))
     variance = max(1 / float(size @ size), scatter)
-    return float(
-        (after.mean() - before.mean()) / np.sqrt(variance * (1 / len(before) + 1 / len(after)))
-    )
+    return float((after.mean() - before.mean()) / np.sqrt(variance * (1 / len(before) + 1 / len(after))))

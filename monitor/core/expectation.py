@@ -21,12 +21,7 @@ class Expectation:
     error_tables: np.ndarray | None = None
 
     def metrics(
-        self,
-        loss: Loss,
-        prediction: np.ndarray,
-        weight: np.ndarray,
-        counts: np.ndarray,
-        threshold: float,
+        self, loss: Loss, prediction: np.ndarray, weight: np.ndarray, counts: np.ndarray, threshold: float
     ) -> Metrics:
         if not loss.classifies:
             if self.error_tables is None:
@@ -35,31 +30,23 @@ class Expectation:
             return finite({"loss": total[0], "rmse": np.sqrt(total[1]), "mae": total[2]})
         likely = prediction
         if self.calibration is not None:
-            likely = expit(
-                to_output("logit", prediction) * self.calibration[:, 0] + self.calibration[:, 1]
-            )
+            likely = expit(to_output("logit", prediction) * self.calibration[:, 0] + self.calibration[:, 1])
         likely = per_class(likely)
         truth = likely * (weight / likely.sum(axis=1))[:, None]
         scores = classifier_metrics(per_class(prediction), truth, threshold)
-        by_class = [
-            loss.of_prediction(prediction, np.full(len(truth), k)) for k in range(truth.shape[1])
-        ]
+        by_class = [loss.of_prediction(prediction, np.full(len(truth), k)) for k in range(truth.shape[1])]
         expected = (np.array(by_class).T * truth).sum() / weight.sum()
         return finite({"loss": expected}) | {name: scores[name] for name in EXPECTED}
 
 
-def fit_expectation(
-    loss: Loss, prediction: np.ndarray, label: np.ndarray, slots: np.ndarray
-) -> Expectation:
+def fit_expectation(loss: Loss, prediction: np.ndarray, label: np.ndarray, slots: np.ndarray) -> Expectation:
     """From labelled reference rows. With too few, a classifier's scores are taken at their word."""
     if len(label) < MIN_LABELS:
         return Expectation()
     if loss.classifies:
         classes = [1] if prediction.shape[1] == 1 else range(prediction.shape[1])
         odds = to_output("logit", prediction).T
-        return Expectation(
-            np.array([_platt(x, label == k) for x, k in zip(odds, classes, strict=True)])
-        )
+        return Expectation(np.array([_platt(x, label == k) for x, k in zip(odds, classes, strict=True)]))
     error = np.abs(label - prediction[:, 0])
     targets = (loss.of_prediction(prediction, label), error**2, error)
     return Expectation(error_tables=np.array([_additive(slots, target) for target in targets]))

@@ -40,7 +40,5 @@ class Baseline:
         slope = self.loss.slope(self.background, output, label)
         shares = np.einsum("ifc,ic->if", explained.shap, slope) + explained.coupled
         if self.surrogate:
-            shares[:, -1] = self.loss.value(explained.output, label) - self.loss.value(
-                output, label
-            )
+            shares[:, -1] = self.loss.value(explained.output, label) - self.loss.value(output, label)
         return shares

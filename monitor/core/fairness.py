@@ -36,10 +36,7 @@ def disparate_impact(decided: Mapping[str, np.ndarray], favourable: int) -> Gap 
     if rates is None or rates[1][0] == 0:
         return None
     (few, of_few), (many, of_many), groups, z = rates
-    ratio, smoothed = (
-        few / of_few / (many / of_many),
-        (few + 0.5) / of_few / ((many + 0.5) / of_many),
-    )
+    ratio, smoothed = (few / of_few / (many / of_many), (few + 0.5) / of_few / ((many + 0.5) / of_many))
     error = z * np.sqrt(max(1 / (few + 0.5) - 1 / of_few + 1 / (many + 0.5) - 1 / of_many, 0))
     low, high = min(ratio, smoothed * np.exp(-error)), max(ratio, smoothed * np.exp(error))
     return Gap("disparate impact ratio", float(ratio), float(low), float(high), groups)
@@ -58,9 +55,7 @@ def equalized_odds(confusion: Mapping[str, np.ndarray], favourable: int) -> Gap 
             p, q = (few + 1) / (of_few + 2), (many + 1) / (of_many + 2)
             error = z * np.sqrt(p * (1 - p) / (of_few + 2) + q * (1 - q) / (of_many + 2))
             gap = float(many / of_many - few / of_few)
-            gaps.append(
-                Gap("equalized odds gap", gap, max(gap - error, 0), min(gap + error, 1), groups)
-            )
+            gaps.append(Gap("equalized odds gap", gap, max(gap - error, 0), min(gap + error, 1), groups))
     return max(gaps, key=lambda gap: gap.value, default=None)
 
 

@@ -66,8 +66,7 @@ def is_known(finding: Finding, others: Sequence[Finding], history: History) -> b
     """Whether it is one of `others` seen from elsewhere: the same feature, or the same onset."""
     near = SAME_ONSET * history.windowing.size
     return any(
-        finding.feature == other.feature or abs(finding.onset - other.onset) <= near
-        for other in others
+        finding.feature == other.feature or abs(finding.onset - other.onset) <= near for other in others
     )
 
 
@@ -175,9 +174,7 @@ def _sign(signal: Signal, evidence: Evidence, history: History, since: slice) ->
     now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
     if signal.kind == "odd":
         partners = series.profile.pairs.partners[signal.index]
-        partner = series.features[
-            partners[series.profile.pairs.oddness[signal.index].any(axis=(1, 2))][0]
-        ]
+        partner = series.features[partners[series.profile.pairs.oddness[signal.index].any(axis=(1, 2))][0]]
         return f'Its values no longer fit the rest of their rows, such as "{partner.name}".'
     change = f"{as_share(now):.0%} of rows, up from {as_share(signal.level):.0%}"
     return {

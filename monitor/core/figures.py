@@ -23,17 +23,12 @@ GUTTER = {"minExtent": 104, "maxExtent": 104, "labelLimit": 96}
 def _events(view: View, written: bool = True) -> list[c.Spec]:
     clock, paged = view.trace.clock, [i for i in view.incidents if i.severity == "critical"]
     onsets = [
-        i.onset
-        for i in ([view.incident] if view.incident else paged)
-        if i.onset >= view.trace.starts[0]
+        i.onset for i in ([view.incident] if view.incident else paged) if i.onset >= view.trace.starts[0]
     ]
     return [
         *c.markers([clock(onset) for onset in onsets], ["onset"] * len(onsets), c.ORANGE, written),
         *c.markers(
-            [clock(start) for start, _ in view.versions],
-            [name for _, name in view.versions],
-            c.INK,
-            written,
+            [clock(start) for start, _ in view.versions], [name for _, name in view.versions], c.INK, written
         ),
     ]
 
@@ -43,8 +38,7 @@ def over_time(view: View, title: str, values: np.ndarray, unit: str, half: bool 
     trace = view.trace
     bounds = [0, *change_points(values), len(values)]
     levels = [
-        np.nanmean(values[a:b]) if np.isfinite(values[a:b]).any() else np.nan
-        for a, b in pairwise(bounds)
+        np.nanmean(values[a:b]) if np.isfinite(values[a:b]).any() else np.nan for a, b in pairwise(bounds)
     ]
     steps = c.data(
         time=trace.edges[bounds[:-1]],
@@ -84,20 +78,12 @@ def heat_map(view: View, search: str = "") -> Block:
     matching = [at for at, name in enumerate(trace.names) if search.casefold() in name.casefold()]
     if not len(known) or not matching:
         return Text(
-            "No feature has that in its name." if len(known) else "Shares appear once labels do.",
-            note=True,
+            "No feature has that in its name." if len(known) else "Shares appear once labels do.", note=True
         )
     change = trace.shares - np.median(known[: max(len(known) // 3, 7)], axis=0)
-    paged = sorted(
-        (i for i in view.incidents if i.severity == "critical"), key=lambda i: not i.resolved
-    )
-    blamed, spread = (
-        {incident.feature: bool(incident.resolved) for incident in paged},
-        known.std(axis=0),
-    )
-    shown = sorted(matching, key=lambda at: (blamed.get(trace.names[at], 2), -spread[at]))[
-        :HEAT_ROWS
-    ]
+    paged = sorted((i for i in view.incidents if i.severity == "critical"), key=lambda i: not i.resolved)
+    blamed, spread = ({incident.feature: bool(incident.resolved) for incident in paged}, known.std(axis=0))
+    shown = sorted(matching, key=lambda at: (blamed.get(trace.names[at], 2), -spread[at]))[:HEAT_ROWS]
     filled = np.flatnonzero(~np.isnan(change[:, 0]))
     cells = c.together(
         *(
@@ -146,23 +132,16 @@ def loss_change(view: View, half: bool = False) -> Block:
     for period in (view.before, view.after):
         windows = [window for window in period.totals if window.contributions is not None]
         if not windows:
-            return Text(
-                f'"{period.name}" has no labels, so the loss cannot be compared.', note=True
-            )
+            return Text(f'"{period.name}" has no labels, so the loss cannot be compared.', note=True)
         table = [np.r_[window.contributions, window.base_loss] for window in windows]
         levels.append(np.average(table, axis=0, weights=[window.labelled for window in windows]))
-    names, start = (
-        [*view.series.names, "(mix of labels)"],
-        (view.before.name, float(levels[0].sum())),
-    )
+    names, start = ([*view.series.names, "(mix of labels)"], (view.before.name, float(levels[0].sum())))
     spec = c.waterfall(names, levels[1] - levels[0], start, view.after.name, loss_name(view.series))
     caption = '"Mix of labels" is the change that would be there with no features at all.'
     return Chart("Where the change in loss comes from", spec, caption, half)
 
 
-def groups_of(
-    samples: Sequence[Inputs], column: int, most: int = 12
-) -> tuple[list[str], list[np.ndarray]]:
+def groups_of(samples: Sequence[Inputs], column: int, most: int = 12) -> tuple[list[str], list[np.ndarray]]:
     """Names of a column's categories or ranges, shared by all samples, and each row's position."""
     values = [sample.values(column) for sample in samples]
     if samples[0].features[column].levels is not None:
@@ -170,9 +149,7 @@ def groups_of(
         found, counts = np.unique(np.concatenate(texts), return_counts=True)
         names = found[np.argsort(-counts, kind="stable")[:most]].tolist()
         position = {name: at for at, name in enumerate(names)}
-        return [*names, "(other)"], [
-            np.array([position.get(t, len(names)) for t in own]) for own in texts
-        ]
+        return [*names, "(other)"], [np.array([position.get(t, len(names)) for t in own]) for own in texts]
     pooled = np.concatenate(values)
     pooled = pooled[np.isfinite(pooled)]
     edges = np.unique(pooled)
@@ -213,12 +190,7 @@ def by_value(
             sums = np.bincount(places[index], values[index], len(names))
             height = sums / np.where(counts[index] >= 5, counts[index], np.nan)
         parts.append(
-            c.data(
-                group=np.array(names)[used],
-                value=height[used],
-                period=period,
-                rows=counts[index][used],
-            )
+            c.data(group=np.array(names)[used], value=height[used], period=period, rows=counts[index][used])
         )
     bar = c.mark(
         "bar",
@@ -241,57 +213,61 @@ def feature_close_up(view: View, column: int) -> list[Block]:
     owner = view.series.feature_of_column[column]
     pushes = [rows.explained.shap[:, owner, view.focus] for _, rows in periods]
     blocks: list[Block] = [
-        Chart(f"Values of {name}", by_value(view, column, periods, None, "share of rows"),
-              "A changed unit moves the whole hump; swapped categories trade heights.", half=True),
-        Chart(f"The model's response to {name}", by_value(view, column, periods, pushes, f"SHAP value ({view.output_unit})"),
-              "How far each value pushes the prediction.", half=True),
-    ]  # fmt: skip
+        Chart(
+            f"Values of {name}",
+            by_value(view, column, periods, None, "share of rows"),
+            "A changed unit moves the whole hump; swapped categories trade heights.",
+            half=True,
+        ),
+        Chart(
+            f"The model's response to {name}",
+            by_value(view, column, periods, pushes, f"SHAP value ({view.output_unit})"),
+            "How far each value pushes the prediction.",
+            half=True,
+        ),
+    ]
     labelled = [(period, rows[rows.has_label]) for period, rows in periods if rows.has_label.any()]
     if labelled:
         shares = [view.shares(rows)[:, owner] for _, rows in labelled]
         residual = view.series.baseline.loss.residual
-        errors = [
-            residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled
-        ]
+        errors = [residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled]
         blocks += [
-            Chart(f"Share of the loss, by {name}", by_value(view, column, labelled, shares, "mean share"),
-                  "Above zero, this value makes predictions worse.", half=True),
-            Chart(f"Error, by {name}", by_value(view, column, labelled, errors, "actual less predicted"),
-                  "Near zero while the value means what the model learnt.", half=True),
-        ]  # fmt: skip
+            Chart(
+                f"Share of the loss, by {name}",
+                by_value(view, column, labelled, shares, "mean share"),
+                "Above zero, this value makes predictions worse.",
+                half=True,
+            ),
+            Chart(
+                f"Error, by {name}",
+                by_value(view, column, labelled, errors, "actual less predicted"),
+                "Near zero while the value means what the model learnt.",
+                half=True,
+            ),
+        ]
     return blocks
 
 
-def worst_rows(
-    view: View, rows: Rows, badness: np.ndarray, column: int, title: str, measure: str
-) -> Table:
+def worst_rows(view: View, rows: Rows, badness: np.ndarray, column: int, title: str, measure: str) -> Table:
     classes, loss = view.series.labels.classes, view.series.baseline.loss
-    prediction, values = (
-        loss.prediction(rows.explained.output)[:, view.focus],
-        rows.inputs.values(column),
-    )
+    prediction, values = (loss.prediction(rows.explained.output)[:, view.focus], rows.inputs.values(column))
     body = [
         [
             view.row_link(rows, at),
             values[at],
             prediction[at],
-            rows.label[at]
-            if classes is None or np.isnan(rows.label[at])
-            else classes[int(rows.label[at])],
+            rows.label[at] if classes is None or np.isnan(rows.label[at]) else classes[int(rows.label[at])],
             badness[at],
         ]
         for at in np.argsort(-badness, kind="stable")[:8]
     ]
-    return Table(
-        ["row", view.series.features[column].name, view.target, "label", measure], body, title
-    )
+    return Table(["row", view.series.features[column].name, view.target, "label", measure], body, title)
 
 
 def incident_table(incidents: Sequence[Incident], windowing: Windowing, title: str = "") -> Table:
     """Open ones first, the gravest first."""
     ordered = sorted(
-        incidents,
-        key=lambda i: (bool(i.resolved), -SEVERITIES.index(i.severity), -i.detected.timestamp()),
+        incidents, key=lambda i: (bool(i.resolved), -SEVERITIES.index(i.severity), -i.detected.timestamp())
     )
     rows = [
         [

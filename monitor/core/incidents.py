@@ -80,9 +80,7 @@ def is_past(incidents: Sequence[Incident], check: str, now: datetime) -> bool:
     Windows are judged again when late data changes them.
     """
     return any(
-        now < incident.last_seen
-        if not incident.resolved
-        else incident.onset < now <= _end_in_data(incident)
+        now < incident.last_seen if not incident.resolved else incident.onset < now <= _end_in_data(incident)
         for incident in incidents
         if incident.check == check
     )
@@ -113,7 +111,7 @@ def advance(
                 incident = replace(incident, resolved=now, resolution="recovered")
             else:
                 # Receivers know an alert by its labels, of which severity is one.
-                fields = vars(finding) | {"severity": incident.severity, "last_seen": now}
+                fields: dict[str, Any] = vars(finding) | {"severity": incident.severity, "last_seen": now}
                 incident = replace(incident, **fields)
         result.append(incident)
     where: dict[str, Any] = {"monitor": monitor, "series_id": series_id, "check": check}

@@ -143,6 +143,4 @@ def require_types(inputs: Inputs, table: pa.Table, where: str) -> None:
             needs = f"categories such as {listed(feature.levels[:3])}; log their names"
         if wrong:
             found = listed(distinct(table[feature.name])[0][:3])
-            raise InputError(
-                f'{where}: column "{feature.name}" holds {found}, but the model needs {needs}.'
-            )
+            raise InputError(f'{where}: column "{feature.name}" holds {found}, but the model needs {needs}.')

@@ -6,9 +6,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba import extending
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """numba passes the first argument itself, which its own annotations do not say."""
+    return extending.intrinsic(function)
 
 
 def usable_cores() -> int:
@@ -62,9 +67,7 @@ def add_entries(typing: Any, lanes: Any, target: Any, at: Any, source: Any, entr
 
 
 @intrinsic
-def add_scaled(
-    typing: Any, lanes: Any, target: Any, at: Any, source: Any, entry: Any, scale: Any
-) -> Any:
+def add_scaled(typing: Any, lanes: Any, target: Any, at: Any, source: Any, entry: Any, scale: Any) -> Any:
     """`target[at] += scale * source[entry]`, on entries as in `add_entries`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:

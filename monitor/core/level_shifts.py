@@ -32,17 +32,12 @@ class LevelShifts:
     def __init__(self, history: History, labels: bool) -> None:
         self._open = history.open
         # A fault that paged, and is over, moved these statistics too.
-        settled = [
-            i for i in history.incidents if i.check == history.check or "signals" in i.evidence
-        ]
+        settled = [i for i in history.incidents if i.check == history.check or "signals" in i.evidence]
         self._timeline = Timeline(history, settled, labels=labels)
         self.windows = self._timeline.windows
 
     def find(
-        self,
-        track: Track,
-        keys: Sequence[str],
-        matters: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        self, track: Track, keys: Sequence[str], matters: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> list[Shift]:
         """`track` has one column per key, over `windows`. `matters` is given levels before and after."""
         timeline = self._timeline
@@ -58,9 +53,7 @@ class LevelShifts:
             if key in self._open:
                 old = self._as_it_was(key, index)
                 before, noise, onset = old.before, old.noise, timeline.position(old.onset)
-                if has_ended(
-                    (values[onset:] - before) / noise, np.array([(old.after - before) / noise])
-                ):
+                if has_ended((values[onset:] - before) / noise, np.array([(old.after - before) / noise])):
                     continue
                 start = old.onset
             elif scores[best, index] > THRESHOLD:

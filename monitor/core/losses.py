@@ -17,9 +17,7 @@ from scipy.special import expit, logit, softmax, xlogy
 from monitor.core.errors import InputError, nearest
 
 Link = Literal["identity", "log", "logit", "softmax", "probability"]
-LossName = Literal[
-    "log_loss", "brier", "squared_error", "absolute_error", "pinball", "poisson", "tweedie"
-]
+LossName = Literal["log_loss", "brier", "squared_error", "absolute_error", "pinball", "poisson", "tweedie"]
 # A forest can be certain and wrong; unclipped, that one row would make its window's loss infinite.
 SMALLEST_PROBABILITY = 1e-15
 SMALLEST_MEAN = 1e-9
@@ -46,9 +44,7 @@ class Loss:
 
     def __post_init__(self) -> None:
         if self.name not in get_args(LossName):
-            raise InputError(
-                f'Unknown loss "{self.name}". {nearest(self.name, get_args(LossName))}'
-            )
+            raise InputError(f'Unknown loss "{self.name}". {nearest(self.name, get_args(LossName))}')
         if self.classifies != (self.name in ("log_loss", "brier")):
             kind = "a classifier" if self.classifies else "a regression model"
             raise InputError(f'The loss "{self.name}" does not fit {kind}. Choose another.')

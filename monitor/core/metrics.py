@@ -32,9 +32,7 @@ def regression_metrics(prediction: np.ndarray, label: np.ndarray, weight: np.nda
             "r2": 1 - mse / spread if np.ptp(label) > 0 else np.nan,
             "mse": mse,
             "rmse": np.sqrt(mse),
-            "rmsle": np.sqrt(share @ (np.log1p(prediction) - np.log1p(label)) ** 2)
-            if logs
-            else np.nan,
+            "rmsle": np.sqrt(share @ (np.log1p(prediction) - np.log1p(label)) ** 2) if logs else np.nan,
             "mae": share @ np.abs(prediction - label),
         }
     )
@@ -85,9 +83,7 @@ def decision_metrics(matrix: np.ndarray) -> Metrics:
         {
             "accuracy": right.sum(),
             **f_scores,
-            "mcc": abs(right.sum() - decided @ actual) / np.sqrt(spread)
-            if spread > 1e-12
-            else np.nan,
+            "mcc": abs(right.sum() - decided @ actual) / np.sqrt(spread) if spread > 1e-12 else np.nan,
             "mean_per_class_error": np.mean((1 - right / actual)[actual > 0]),
             "fpr": np.mean(((decided - right) / (1 - actual))[judged]),
             "fnr": np.mean((1 - right / actual)[judged]),

@@ -59,11 +59,7 @@ class Model:
         return "multiclass" if self.link == "softmax" or len(self.classes or ()) > 2 else "binary"
 
     def features(
-        self,
-        sample: pa.Table,
-        offered: Sequence[str],
-        categories: Mapping[str, Sequence[Any]],
-        where: str,
+        self, sample: pa.Table, offered: Sequence[str], categories: Mapping[str, Sequence[Any]], where: str
     ) -> list[Feature]:
         """The input columns. `categories`, then `sample`, supply what the model does not know."""
         names = self._names(sample.column_names, offered, where)

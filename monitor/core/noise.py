@@ -70,10 +70,7 @@ def without_season(values: np.ndarray, phase: np.ndarray, well: int) -> np.ndarr
         x = np.minimum(np.maximum(x, -4 * np.abs(x).mean()), 4 * np.abs(x).mean())
         x -= x.mean()
         counts = np.bincount(own, minlength=phase.max() + 1)
-        effect, kinds = (
-            np.bincount(own, x, len(counts)) / np.maximum(counts, 1),
-            np.count_nonzero(counts),
-        )
+        effect, kinds = (np.bincount(own, x, len(counts)) / np.maximum(counts, 1), np.count_nonzero(counts))
         between = (counts * effect**2).sum()
         if kinds < 2 or len(x) < 2 * kinds or between == 0:
             continue

@@ -32,11 +32,7 @@ def tell(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
         "base_output": baseline.background[:, focus].mean(),
         "output_contributions": dict(zip(series.names, pushes, strict=True)) if explained else {},
         "reason_codes": [
-            {
-                "feature": series.names[at],
-                "value": values.get(series.names[at]),
-                "effect": pushes[at],
-            }
+            {"feature": series.names[at], "value": values.get(series.names[at]), "effect": pushes[at]}
             for at in np.argsort(-np.abs(pushes), kind="stable")[:reasons]
             if explained and pushes[at]
         ],
@@ -67,26 +63,17 @@ def story_blocks(story: dict[str, Any]) -> list[Block]:
         return charts.waterfall(names, sizes, ("average row", story[start]), "this row", unit)
 
     prediction = steps("output_contributions", "base_output", story["unit"])
-    blocks.append(
-        Chart("How the prediction came about", prediction, "Orange raises it.", half=True)
-    )
+    blocks.append(Chart("How the prediction came about", prediction, "Orange raises it.", half=True))
     if story["contributions"]:
         loss = steps("contributions", "base_loss", "loss")
         blocks.append(Chart("How the loss came about", loss, "Orange made it worse.", half=True))
     else:
         blocks.append(Text("The loss can be split once the label arrives.", note=True))
     codes = [
-        [
-            code["feature"],
-            code["value"],
-            "raises" if code["effect"] > 0 else "lowers",
-            abs(code["effect"]),
-        ]
+        [code["feature"], code["value"], "raises" if code["effect"] > 0 else "lowers", abs(code["effect"])]
         for code in story["reason_codes"]
     ]
     return [
         *blocks,
-        Table(
-            ["feature", "value", "direction", f"effect ({story['unit']})"], codes, "Reason codes"
-        ),
+        Table(["feature", "value", "direction", f"effect ({story['unit']})"], codes, "Reason codes"),
     ]

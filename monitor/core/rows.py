@@ -72,9 +72,7 @@ def equal_rows(first: pa.Table, second: pa.Table) -> np.ndarray:
     same = np.ones(len(first), bool)
     for a, b in zip(first.columns, second.columns, strict=True):
         if pa.types.is_nested(a.type):
-            same &= np.array(
-                [x == y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], bool
-            )
+            same &= np.array([x == y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], bool)
         elif not pa.types.is_null(a.type):
             absent = pc.and_(pc.is_null(a, nan_is_null=True), pc.is_null(b, nan_is_null=True))
             same &= np.asarray(pc.or_(absent, pc.equal(a, b).fill_null(False)))

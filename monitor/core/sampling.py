@@ -50,9 +50,7 @@ class Sampler:
         scored = [np.empty((0, own.shape[1]))]
         for start in range(0, len(row), most):
             i, d, w, s = (index[start : start + most] for index in (row, draw, way, step))
-            mixed = np.where(
-                by_column[i, d, w] <= s[:, None], inputs.matrix[i], others[partner[i, d]]
-            )
+            mixed = np.where(by_column[i, d, w] <= s[:, None], inputs.matrix[i], others[partner[i, d]])
             scored.append(self.score(replace(inputs, matrix=mixed)))
         path = np.empty((*ranks.shape[:3], features + 1, own.shape[1]))
         path[..., 0, :], path[..., -1, :] = outputs[partner][:, :, None], own[:, None, None]
@@ -74,9 +72,7 @@ class Sampler:
         A row's answer then does not depend on its batch, and errors of different rows cancel.
         """
         seeds = pd.util.hash_pandas_object(pd.DataFrame(inputs.known()), index=False)
-        noise = np.array(
-            [np.random.default_rng(s).random((self.draws, features + 1)) for s in seeds]
-        )
+        noise = np.array([np.random.default_rng(s).random((self.draws, features + 1)) for s in seeds])
         # One background row from each stratum of the output.
         quantile = (np.arange(self.draws) + noise[..., 0]) / self.draws
         by_output = np.argsort(self.background_output[:, 0], kind="stable")

@@ -65,9 +65,7 @@ def summarise(
     )
     window.metrics.update({f"expected_{name}": value for name, value in expected.items()})
     if loss.classifies:
-        stats["decided"] = confusion(
-            per_class(served[scored]), rows.weight[scored, None], threshold
-        )[0]
+        stats["decided"] = confusion(per_class(served[scored]), rows.weight[scored, None], threshold)[0]
     if (labelled := rows.has_label & scored).any():
         window.metrics.update(_metrics(rows, labelled, served, series, threshold, stats))
         if np.ptp(rows.label[labelled]) == 0:

@@ -51,9 +51,7 @@ class Evidence:
         loss = gather(windows, lambda w: [w.loss]), gather(windows, "loss_variance")[:, None]
         tracks = harm_tracks(windows) | damage_tracks(windows, series)
         tracks["loss"] = Track(*loss, rows)
-        tracks["bias"] = Track(
-            np.c_[bias, -bias], np.tile(gather(windows, "bias_variance"), 2), rows
-        )
+        tracks["bias"] = Track(np.c_[bias, -bias], np.tile(gather(windows, "bias_variance"), 2), rows)
         self.tracks = {kind: timeline.level(track) for kind, track in tracks.items()}
         self._searched = dict(self.tracks)
         if len(columns):
@@ -65,9 +63,7 @@ class Evidence:
 
     def deviations(self, signals: list[Signal]) -> np.ndarray:
         """(windows, signals), in units of noise."""
-        return np.transpose(
-            [(self.tracks[s.kind].values[:, s.index] - s.level) / s.noise for s in signals]
-        )
+        return np.transpose([(self.tracks[s.kind].values[:, s.index] - s.level) / s.noise for s in signals])
 
     def _scan(self, kind: str, lengths: np.ndarray, untried: np.ndarray) -> Rise:
         track, first_live = self._searched[kind], self.timeline.first_live
@@ -76,9 +72,7 @@ class Evidence:
         early = untried[:, 0]
         live = scan(Track(*(part[first_live:] for part in vars(track).values())), lengths[~early])
         whole = scan(track, lengths[early], first_live)
-        return Rise(
-            *map(np.concatenate, zip(vars(live).values(), vars(whole).values(), strict=True))
-        )
+        return Rise(*map(np.concatenate, zip(vars(live).values(), vars(whole).values(), strict=True)))
 
     def _by_feature(self, scores: Iterable[np.ndarray]) -> np.ndarray:
         """(lengths, features): the highest of these (lengths, columns) scores."""
@@ -108,16 +102,11 @@ class Evidence:
             large = size > least * np.where(untried, FROM_THE_START, 1)
             # A rise that ordinary days show as well is a season, however long it lasts.
             scores[kind] = rises[kind].score * (large & (rises[kind].size > 2 * rises[kind].lumps))
-        damage, plain = (
-            self._by_feature(scores.values()),
-            self._by_feature(scores[k] for k in PLAIN),
-        )
+        damage, plain = (self._by_feature(scores.values()), self._by_feature(scores[k] for k in PLAIN))
 
         matters = share.size > min_loss_change * loss.before
         harm = np.maximum(np.maximum(share.score, misdirection.score), 0)
-        needed = np.where(
-            (lengths[:, None] > 2) & ~untried, HARM_WITH_DAMAGE, HARM_WITH_DOUBTFUL_DAMAGE
-        )
+        needed = np.where((lengths[:, None] > 2) & ~untried, HARM_WITH_DAMAGE, HARM_WITH_DOUBTFUL_DAMAGE)
         credit = np.minimum(damage**2, bar**2 - needed**2)
         damaged = (damage > bar - 1.3) & (harm**2 + credit > bar**2) & (share.score > 1)
         # A larger share alone is no fault: the population may have moved to harder rows.
@@ -130,9 +119,7 @@ class Evidence:
         fired |= (plain > bar) & (share.size > 0) & (fired.any(axis=1) & (lengths <= 8))[:, None]
         rank = np.where(fired, share.score + misdirection.score + 0.7 * damage + plain, -np.inf)
 
-        def suspect(
-            feature: int | None, row: int, rank: float, on: list[tuple[str, int]]
-        ) -> Suspect:
+        def suspect(feature: int | None, row: int, rank: float, on: list[tuple[str, int]]) -> Suspect:
             signals = [
                 Signal(kind, int(at), rise.before[row, at], noise, rise.size[row, at] / noise)
                 for kind, at in on
@@ -142,12 +129,12 @@ class Evidence:
             return Suspect(feature, onset, float(rank), signals)
 
         found = []
-        for feature in np.flatnonzero(fired.any(axis=0)):
+        for feature in np.flatnonzero(fired.any(axis=0)).tolist():
             row = int(rank[:, feature].argmax())
             on = [("share", feature), ("misdirection", feature)]
             for column in np.flatnonzero(self._series.feature_of_column == feature):
-                on += [(kind, column) for kind in DAMAGE if scores[kind][row, column] > bar - 1.3]
-            found.append(suspect(int(feature), row, rank[row, feature], on))
+                on += [(kind, int(column)) for kind in DAMAGE if scores[kind][row, column] > bar - 1.3]
+            found.append(suspect(feature, row, rank[row, feature], on))
 
         # Outcomes moved as a whole: predictions are off in one direction, and the loss shows it.
         bias = rises["bias"].score

@@ -20,8 +20,7 @@ EARLIEST, LATEST = (np.datetime64(year, "us").astype(np.int64) for year in ("197
 
 _SHORT_DATE = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b\.?,?(.*)$"
 _WHOLE_DATE = re.compile(
-    r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}T|(?=.*[a-z]{3})(?=.*\b\d\d?(st|nd|rd|th)?\b.*\b\d{2,4}\b)",
-    re.I,
+    r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}T|(?=.*[a-z]{3})(?=.*\b\d\d?(st|nd|rd|th)?\b.*\b\d{2,4}\b)", re.I
 )
 _HAS_ZONE = r"(?i)\d:?\d\d(?:[.,]\d+)? ?(?:[ap]m )?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
 
@@ -94,10 +93,7 @@ def _from_text(column: pa.Array, zone: ZoneInfo, order: Order) -> tuple[np.ndarr
 
 
 def _settle_order(text: pd.Series, first: pd.Series, second: pd.Series, order: Order) -> Order:
-    day_first, month_first = (
-        text[(first > 12) & (second <= 12)],
-        text[(second > 12) & (first <= 12)],
-    )
+    day_first, month_first = (text[(first > 12) & (second <= 12)], text[(second > 12) & (first <= 12)])
     cure = 'Set time_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
     if len(day_first) and len(month_first):
         examples = f'"{day_first.iloc[0]}" and "{month_first.iloc[0]}"'

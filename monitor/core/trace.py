@@ -41,9 +41,7 @@ class Trace:
         return self.shares[:, list(self.names).index(name)]
 
 
-def make_trace(
-    parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowing: Windowing
-) -> Trace:
+def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowing: Windowing) -> Trace:
     """From each series' feature names and windows. There must be at least one window."""
     windows = [window for _, own in parts for window in own]
     first, last = min(w.start for w in windows), max(w.start for w in windows)
@@ -82,8 +80,7 @@ def make_trace(
         shares / np.where(weights > 0, weights, np.nan)[:, None],
         {
             name: mean(
-                [w.metrics.get(name) for w in windows],
-                rows if name.startswith("expected_") else labelled,
+                [w.metrics.get(name) for w in windows], rows if name.startswith("expected_") else labelled
             )
             for name in keys
         },

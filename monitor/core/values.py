@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"})
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -32,9 +33,7 @@ def as_text(column: Column) -> pa.Array:
     """Text, with whole floats written as integers, because nulls turn integers into floats."""
     column = plain(column)
     if pa.types.is_nested(column.type):
-        return array_of(
-            [None if v is None else json.dumps(v, default=str) for v in column.tolist()]
-        )
+        return array_of([None if v is None else json.dumps(v, default=str) for v in column.tolist()])
     if isinstance(column.type, pa.BaseExtensionType):  # Such as a UUID.
         return array_of([None if value is None else str(value) for value in column.tolist()])
     if pa.types.is_floating(column.type):
@@ -115,13 +114,14 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
 
 
 def table_of_records(records: Sequence[Mapping[str, Any]]) -> pa.Table:
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return pa.Table.from_struct_array(pa.array(records, from_pandas=True))
+    # Some column has mixed types.
     names = dict.fromkeys(name for record in records for name in record)
     return pa.table({name: array_of([row.get(name) for row in records]) for name in names})
 
 
-def parse_records(
-    texts: Iterable[bytes], keep_places: bool = False
-) -> tuple[pa.Table | None, list[str]]:
+def parse_records(texts: Iterable[bytes], keep_places: bool = False) -> tuple[pa.Table | None, list[str]]:
     """One JSON object per text, and the texts that are not. Those may keep an empty row."""
     records, malformed = [], []
     for text in texts:

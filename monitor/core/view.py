@@ -94,9 +94,7 @@ class View:
     @cached_property
     def focus(self) -> int:
         """The output to chart: the only one or, of several classes, the one predicted most."""
-        return int(
-            self.series.baseline.loss.prediction(self.series.baseline.background).mean(0).argmax()
-        )
+        return int(self.series.baseline.loss.prediction(self.series.baseline.background).mean(0).argmax())
 
     @property
     def target(self) -> str:

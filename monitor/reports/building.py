@@ -61,21 +61,15 @@ def build_part(name: str, section: Section, view: View) -> Part:
     return Part(name, section.title, blocks)
 
 
-def build_report(
-    viewer: Viewer, sections: Sequence[tuple[str, Section]], period: timedelta
-) -> Report:
+def build_report(viewer: Viewer, sections: Sequence[tuple[str, Section]], period: timedelta) -> Report:
     settings = viewer.job.settings
     title, made = f"Model report: {settings.name}", datetime.now(UTC).astimezone(settings.timezone)
     try:
         view = viewer.view(period, shown=max(PERIODS_SHOWN * period, 30 * settings.window))
     except NotApplicable as reason:
         return Report(
-            title,
-            f"Made {made:%Y-%m-%d %H:%M %Z}",
-            [Part("summary", "Summary", [Text(str(reason))])],
+            title, f"Made {made:%Y-%m-%d %H:%M %Z}", [Part("summary", "Summary", [Text(str(reason))])]
         )
-    first, last = (
-        view.windowing.show(t) for t in (view.span[0], view.span[1] - timedelta(seconds=1))
-    )
+    first, last = (view.windowing.show(t) for t in (view.span[0], view.span[1] - timedelta(seconds=1)))
     subtitle = f"{first} to {last} \N{MIDDLE DOT} made {made:%Y-%m-%d %H:%M %Z}"
     return Report(title, subtitle, [build_part(name, section, view) for name, section in sections])

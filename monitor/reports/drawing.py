@@ -59,9 +59,7 @@ def picture(chart: Chart, kind: str) -> bytes | None:
 def _data_url(chart: Chart) -> str:
     svg = picture(chart, "svg") or b""
     # Thousands of marks are smaller as pixels.
-    kind, content = (
-        ("png", picture(chart, "png") or b"") if len(svg) > 150_000 else ("svg+xml", svg)
-    )
+    kind, content = ("png", picture(chart, "png") or b"") if len(svg) > 150_000 else ("svg+xml", svg)
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 

@@ -42,18 +42,13 @@ def save(report: Report, path: Path, kind: str | None = None, template: Path | N
     kind = kind or path.suffix.lstrip(".").lower()
     if kind not in ("html", "md", "docx"):
         raise InputError(f"Cannot tell the format from {path.name}. End it in .html, .md or .docx.")
-    for name, content in render(report, kind, path.name, template and str(template)).items():
+    for name, content in render(report, kind, path.name, str(template) if template else None).items():
         (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
         (path.parent / name).write_bytes(content)
 
 
 def _escape(value: Any) -> str:
-    text = (
-        " ".join(show(value).split())
-        .replace("&", "&amp;")
-        .replace("<", "&lt;")
-        .replace(">", "&gt;")
-    )
+    text = " ".join(show(value).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?!\d))", r"\\\1", text)
 
 
@@ -64,9 +59,7 @@ def _markdown(block: Block, folder: str, files: Files) -> str:
         case Text(text, note):
             return f"*{_escape(text)}*" if note else _escape(text)
         case Facts(facts):
-            return _markdown(
-                Table([name for name, _ in facts], [[v for _, v in facts]]), folder, files
-            )
+            return _markdown(Table([name for name, _ in facts], [[v for _, v in facts]]), folder, files)
         case Table(columns, rows, title):
             lines = ["| " + " | ".join(map(_escape, row)) + " |" for row in (columns, *rows)]
             lines.insert(1, "|---" * len(columns) + "|")
@@ -76,9 +69,7 @@ def _markdown(block: Block, folder: str, files: Files) -> str:
             if content := picture(block, "png"):
                 files[path := f"{folder}/{len(files):02}.png"] = content
                 image = f"![{_escape(title)}]({quote(path)})"
-            return f"**{_escape(title)}**\n\n{image}" + (
-                f"\n\n*{_escape(caption)}*" if caption else ""
-            )
+            return f"**{_escape(title)}**\n\n{image}" + (f"\n\n*{_escape(caption)}*" if caption else "")
 
 
 def _word(report: Report) -> bytes:
@@ -86,14 +77,9 @@ def _word(report: Report) -> bytes:
     document = docx.Document()
     document.core_properties.title, document.core_properties.author = for_xml(report.title), ""
     document.core_properties.comments = ""
-    document.styles["Normal"].font.name, document.styles["Normal"].font.size = (
-        "Calibri",
-        docx.shared.Pt(10),
-    )
+    document.styles["Normal"].font.name, document.styles["Normal"].font.size = ("Calibri", docx.shared.Pt(10))
     page = document.sections[0]
-    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = (
-        docx.shared.Inches(0.9)
-    )
+    page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = docx.shared.Inches(0.9)
     document.add_heading(for_xml(report.title), 0)
     document.add_paragraph(report.subtitle)
     for part in report.parts:

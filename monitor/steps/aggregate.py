@@ -80,9 +80,7 @@ def _within_budget(rows: Rows, budget: int | None) -> Rows:
     """Rows that were explained early, and have since lost their place, would bias the sample."""
     if budget is None or len(rows) <= budget:
         return rows
-    coupled = np.where(
-        lowest(lottery(rows.table[ID]), budget)[:, None], rows.explained.coupled, np.nan
-    )
+    coupled = np.where(lowest(lottery(rows.table[ID]), budget)[:, None], rows.explained.coupled, np.nan)
     return replace(rows, explained=replace(rows.explained, coupled=coupled))
 
 

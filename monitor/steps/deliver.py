@@ -46,18 +46,14 @@ def _takes(route: NotifySettings, incident: Incident) -> bool:
     return severe and (route.monitors is None or incident.monitor in route.monitors)
 
 
-def deliver(
-    db: Database, notifiers: Mapping[str, Notifier], url: str, retry_now: bool = False
-) -> None:
+def deliver(db: Database, notifiers: Mapping[str, Notifier], url: str, retry_now: bool = False) -> None:
     """Send what is due. Each notifier has its own thread, so one that hangs delays no other."""
     with db.read() as connection:
         now, rows = datetime.now(UTC), outbox.pending(connection)
     names = {row.notifier for row in rows if row.due <= now or retry_now} & notifiers.keys()
     if names:
         with ThreadPoolExecutor(len(names)) as pool:
-            list(
-                pool.map(lambda name: _deliver_to(db, name, notifiers[name], url, retry_now), names)
-            )
+            list(pool.map(lambda name: _deliver_to(db, name, notifiers[name], url, retry_now), names))
 
 
 def _deliver_to(db: Database, name: str, notifier: Notifier, url: str, retry_now: bool) -> None:
@@ -127,12 +123,7 @@ def _send(db: Database, row: Row[Any], notifier: Notifier, message: Message) -> 
         log.error("Notifier %s failed: %s. %s.", row.notifier, describe(error).rstrip("."), outlook)
     else:
         now, repeat = datetime.now(UTC), row.event == "opened" and notifier.repeat_every
-        values = {
-            "due": now + repeat if repeat else None,
-            "sent": now,
-            "attempts": 0,
-            "error": None,
-        }
+        values = {"due": now + repeat if repeat else None, "sent": now, "attempts": 0, "error": None}
         values["attachment"] = None
     # Recorded after sending, so that a crash in between repeats a message and does not lose it.
     with db.write() as connection:

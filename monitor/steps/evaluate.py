@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -33,9 +34,7 @@ def evaluate(job: Job, db: Database, keep_going: Callable[[], bool]) -> bool:
     failures: dict[str, Exception] = {}
     for span in spans:
         for runs_on in ("rows", "labels"):
-            while _judge_next(
-                job, db, span, [s for s in spans if s is not span], runs_on, status, failures
-            ):
+            while _judge_next(job, db, span, [s for s in spans if s is not span], runs_on, status, failures):
                 if not keep_going():
                     return False
     _raise_first(failures)
@@ -70,7 +69,7 @@ def _judge_next(
         due, is_ready = _due(connection, span, since, runs_on == "labels", status)
         if not due or not checks:
             return False
-        options = {"labelled": runs_on == "labels", "stats": True}
+        options: dict[str, Any] = {"labelled": runs_on == "labels", "stats": True}
         known = windows.load(connection, span.id, until=due[0].start, last=size - 1, **options)
         known += windows.load(connection, span.id, due[0].start, due[-1].end, **options)
         known = [window for window in known if is_ready(window)]
@@ -79,9 +78,7 @@ def _judge_next(
     for count, window in enumerate(known, 1):
         if window.start < due[0].start:
             continue
-        history = History(
-            series, known[max(count - size, 0) : count], job.settings.windowing, status
-        )
+        history = History(series, known[max(count - size, 0) : count], job.settings.windowing, status)
         history = replace(
             history,
             changeover=span.first if any(other.id < span.id for other in others) else None,
@@ -120,9 +117,7 @@ def _due(
         return window.end <= status.now and (not labels or has_labels(window, needed))
 
     # Windows that never fill up must not hide later ones that have.
-    while page := windows.load(
-        connection, span.id, since, until, first=WINDOWS_PER_COMMIT, labelled=labels
-    ):
+    while page := windows.load(connection, span.id, since, until, first=WINDOWS_PER_COMMIT, labelled=labels):
         if due := [window for window in page if is_ready(window)]:
             return due, is_ready
         since = page[-1].end
@@ -149,7 +144,7 @@ def _run(
     horizon = history.windows[0].start if history.windows else BEGINNING
     findings = not_accepted([finding.checked() for finding in findings], history.own, horizon)
     return advance(
-        current, findings, now, monitor=job.name, series_id=series and series.id, check=name
+        current, findings, now, monitor=job.name, series_id=series.id if series else None, check=name
     )
 
 
@@ -160,18 +155,10 @@ def watch_clock(job: Job, db: Database) -> None:
             monitors.status(connection, job.id, "labels" in job.sources),
             windows.spans(connection, job.id),
         )
-        recent = (
-            windows.load(connection, spans[-1].id, last=memory(job.settings.windowing))
-            if spans
-            else []
-        )
+        recent = windows.load(connection, spans[-1].id, last=memory(job.settings.windowing)) if spans else []
         before = incidents.find(connection, job.id, lasting_past=status.now)
     size, failures = job.settings.window, dict[str, Exception]()
-    active = {
-        span.id
-        for span in spans
-        if span.last + size >= spans[-1].last or span.first > spans[-1].first
-    }
+    active = {span.id for span in spans if span.last + size >= spans[-1].last or span.first > spans[-1].first}
     current = [incident for incident in before if incident.series_id is None]
     history = History(None, recent, job.settings.windowing, status)
     for name, check in job.checks.items():
@@ -184,10 +171,7 @@ def watch_clock(job: Job, db: Database) -> None:
     current = [
         replace(incident, resolved=status.now, resolution="superseded")
         if not incident.resolved
-        and (
-            incident.check not in job.checks
-            or (spans and incident.series_id not in {None, *active})
-        )
+        and (incident.check not in job.checks or (spans and incident.series_id not in {None, *active}))
         else incident
         for incident in current
     ]
@@ -197,9 +181,7 @@ def watch_clock(job: Job, db: Database) -> None:
     _raise_first(failures)
 
 
-def _save(
-    connection: Connection, job: Job, before: Sequence[Incident], after: Sequence[Incident]
-) -> None:
+def _save(connection: Connection, job: Job, before: Sequence[Incident], after: Sequence[Incident]) -> None:
     for incident in after:
         if incident not in before:
             incidents.save(connection, job.id, incident)

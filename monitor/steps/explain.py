@@ -74,9 +74,7 @@ def _explain_version(
     return finished
 
 
-def _batches(
-    job: Job, db: Database, scorer: Scorer
-) -> Iterator[tuple[list[Chunk], np.ndarray | None]]:
+def _batches(job: Job, db: Database, scorer: Scorer) -> Iterator[tuple[list[Chunk], np.ndarray | None]]:
     """Waiting chunks, gathered into long batches, with flags for the rows within the budget."""
     series, budget = scorer.series, row_budget(job, scorer.series.card["route"])
     most = min(BATCH_ROWS, BATCH_CELLS // len(series.names) // series.baseline.background.shape[1])
@@ -91,9 +89,7 @@ def _batches(
         own = [chunk for chunk in own if chunk.series_id in (None, series.id)]
         winners = np.zeros(0, bool)
         if budget:
-            winners = lowest(
-                lottery(pa.chunked_array([c for k in own for c in k.rows[ID].chunks])), budget
-            )
+            winners = lowest(lottery(pa.chunked_array([c for k in own for c in k.rows[ID].chunks])), budget)
         for chunk, end in zip(own, np.cumsum([len(chunk.rows) for chunk in own]), strict=True):
             if chunk.series_id is None:
                 batch.append(chunk)

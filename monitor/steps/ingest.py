@@ -94,9 +94,7 @@ def ingest(job: Job, db: Database, stream: str, keep_going: Callable[[], bool]) 
     return True
 
 
-def _batches(
-    job: Job, db: Database, stream: str, request: Request
-) -> Iterator[tuple[Batch, list[int]]]:
+def _batches(job: Job, db: Database, stream: str, request: Request) -> Iterator[tuple[Batch, list[int]]]:
     """Each batch, with the ids of the pushes that it is made of."""
     while True:
         with db.read() as connection:
@@ -115,9 +113,7 @@ def _batches(
         log.debug("%s: no labels yet: %s", job.name, error)
 
 
-def _store(
-    job: Job, db: Database, stream: str, batch: Batch, parsed: Parsed, pushes: list[int]
-) -> None:
+def _store(job: Job, db: Database, stream: str, batch: Batch, parsed: Parsed, pushes: list[int]) -> None:
     now = datetime.now(UTC)
     with db.write() as connection:
         if parsed.predictions:
@@ -161,9 +157,7 @@ def parse(
     def times(name: str | None) -> np.ndarray:
         settings, key = job.settings, DATE_ORDER + where
         try:
-            micros, order = read_times(
-                column(name), settings.timezone, settings.time_format, cursor.get(key)
-            )
+            micros, order = read_times(column(name), settings.timezone, settings.time_format, cursor.get(key))
         except InputError as error:
             raise InputError(f'{where}, column "{name}": {error}') from error
         if strict and 2 * np.count_nonzero(micros == NO_TIME) > len(micros):
@@ -180,9 +174,7 @@ def parse(
     faults = {"missing_id": np.asarray(ids.is_null()), "bad_id": _unfit(ids)}
     label = as_text(column(columns.label))
     has_label, bad_label = _judge_labels(label, series, where, strict)
-    label_time = (
-        times(columns.label_time) if columns.label_time in table.column_names else 0 * has_label
-    )
+    label_time = times(columns.label_time) if columns.label_time in table.column_names else 0 * has_label
     if stream == "predictions":
         time = times(columns.time)
         faults["bad_time"] = time == NO_TIME
@@ -195,14 +187,9 @@ def parse(
     usable = np.ones(len(table), bool)
     for reason, flags in faults.items():
         if (usable & flags).any():
-            parsed.rejected[reason], usable = (
-                _as_json(table.filter(usable & flags)),
-                usable & ~flags,
-            )
+            parsed.rejected[reason], usable = (_as_json(table.filter(usable & flags)), usable & ~flags)
     if stream == "predictions":
-        rows = table.drop_columns(
-            [n for n in (columns.label, columns.label_time) if n in table.column_names]
-        )
+        rows = table.drop_columns([n for n in (columns.label, columns.label_time) if n in table.column_names])
         rows = rows.append_column(ID, ids).append_column(TIME, pa.array(time))
         parsed.predictions = rows if usable.all() else rows.filter(usable)
     if stream == "labels" or "labels" not in job.sources:
@@ -221,9 +208,7 @@ def _require_layout(
     if stream == "predictions":
         require_columns(table.column_names, job.group_columns, where)
         if series and not job.model_per_version:
-            require_columns(
-                table.column_names, [feature.name for feature in series.features], where
-            )
+            require_columns(table.column_names, [feature.name for feature in series.features], where)
             require_types(encode(series.features, table[:1000]), table, where)
         elif job.loaded:
             features_of(job.loaded, table, job, where)

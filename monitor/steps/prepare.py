@@ -39,7 +39,7 @@ def scorer_for(job: Job, db: Database, version: str) -> Scorer | None:
     current = job.scorers.get(version)
     if current and current.revision == revision and not _outgrown(job, db, current.series):
         return current
-    model = job.loaded = loader and fitting.load_model(loader, revision, job)
+    model = job.loaded = fitting.load_model(loader, revision, job) if loader else None
     if "reference" in job.sources and not (model is None and job.model_per_version):
         fit, final = _fit_reference(job, db, model), True
     elif found := _fit_first_windows(job, db, model, version):
@@ -72,15 +72,11 @@ def _named_features(model: Model | None) -> list[Feature]:
     return [Feature(name, model.levels.get(index, ())) for index, name in enumerate(model.names)]
 
 
-def _fit_first_windows(
-    job: Job, db: Database, model: Model | None, version: str
-) -> tuple[Fit, bool] | None:
+def _fit_first_windows(job: Job, db: Database, model: Model | None, version: str) -> tuple[Fit, bool] | None:
     with db.read() as connection:
-        known = [
-            job.series(connection, id_) for id_ in stored.ids(connection, job.id, version=version)
-        ]
+        known = [job.series(connection, id_) for id_ in stored.ids(connection, job.id, version=version)]
         settled = next((series for series in known if not series.provisional), None)
-        table = settled and stored.reference_rows(connection, settled.id)
+        table = stored.reference_rows(connection, settled.id) if settled else None
     final = table is not None
     if table is None:
         table, final = first_windows(job, db, version)
@@ -109,12 +105,9 @@ def _series(job: Job, db: Database, fit: Fit, version: str, final: bool) -> Seri
     if "reference" not in job.sources or (fit.loaded is None and job.model_per_version):
         series = replace(series, reference=())  # Those windows are in the history already.
     with db.write() as connection:
-        earlier = [
-            job.series(connection, i) for i in stored.ids(connection, job.id, version=version)
-        ]
+        earlier = [job.series(connection, i) for i in stored.ids(connection, job.id, version=version)]
         series = replace(
-            series,
-            id=stored.add(connection, job.id, series, fit.fingerprint, fit.reference, sample),
+            series, id=stored.add(connection, job.id, series, fit.fingerprint, fit.reference, sample)
         )
         for old in (old for old in earlier if old.provisional):
             replace_series(connection, job.id, old.id, series.id)

@@ -40,7 +40,5 @@ def prune(job: Job, db: Database) -> None:
     if old:
         age = now - (newest - from_key(cut))
         with db.write() as connection:
-            monitors.count(
-                connection, job.id, early_labels=-ids.drop_early(connection, job.id, age)
-            )
+            monitors.count(connection, job.id, early_labels=-ids.drop_early(connection, job.id, age))
             inbox.drop_rejected(connection, job.id, age)

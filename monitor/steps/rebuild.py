@@ -39,9 +39,7 @@ def rebuild(job: Job, db: Database, reread: bool) -> None:
         status = monitors.get(connection, job.id)
         if status.windowing != str(job.settings.windowing):
             if status.pruned_before:
-                raise InputError(
-                    "The window cannot change once keep_rows has pruned. Use a new name."
-                )
+                raise InputError("The window cannot change once keep_rows has pruned. Use a new name.")
             _cut_again(connection, job)
         for old in stored.ids(connection, job.id):
             scorer = scorers.get(job.series(connection, old).version)
@@ -76,9 +74,7 @@ def _same_model(connection: Connection, job: Job, old: int, scorer: Scorer) -> b
     attributor, scored = scorer.engine.attributor, np.isfinite(chunk.explained.output).all(axis=1)
     inputs = encode(attributor.features, chunk.rows.filter(scored)[:500])
     ours = predict(attributor.model.link, attributor.output(inputs))
-    theirs = predict(
-        job.series(connection, old).baseline.loss.link, chunk.explained.output[scored][:500]
-    )
+    theirs = predict(job.series(connection, old).baseline.loss.link, chunk.explained.output[scored][:500])
     if ours.shape != theirs.shape:
         return False
     # The second test is for a changed positive class.
@@ -102,8 +98,6 @@ def _cut_again(connection: Connection, job: Job) -> None:
                 chunks.add(connection, job.id, part)
                 ids.place(connection, job.id, plain(part.rows[ID]), new)
         if labels:
-            for new, part_labels in split(
-                labels, ids.windows_of(connection, job.id, plain(labels[ID]))
-            ):
+            for new, part_labels in split(labels, ids.windows_of(connection, job.id, plain(labels[ID]))):
                 chunks.add(connection, job.id, Chunk(new, LABELS, part_labels))
     monitors.change(connection, job.id, windowing=str(windowing))

@@ -32,9 +32,7 @@ def report_if_due(schedule: ReportSettings, job: Job, db: Database, url: str) ->
             last = monitors.last_report(connection, key)
         name, message = None, None
         if last:
-            due = cron_trigger(schedule.cron, zone).get_next_fire_time(
-                None, last + timedelta(microseconds=1)
-            )
+            due = cron_trigger(schedule.cron, zone).get_next_fire_time(None, last + timedelta(microseconds=1))
             if due is None or due > now:
                 return None
             # Named after the run that was due, so that a retry writes over its own file.
@@ -48,12 +46,8 @@ def report_if_due(schedule: ReportSettings, job: Job, db: Database, url: str) ->
                     f"{(schedule.to or '').rstrip('/')}/{path}", "wb", **schedule.storage_options
                 ) as file:
                     file.write(content)
-            text = " ".join(
-                block.text for block in report.parts[0].blocks if isinstance(block, Text)
-            )
-            sent_as, attachment = (
-                (name, files[name]) if len(files) == 1 else (f"{name}.zip", _zipped(files))
-            )
+            text = " ".join(block.text for block in report.parts[0].blocks if isinstance(block, Text))
+            sent_as, attachment = (name, files[name]) if len(files) == 1 else (f"{name}.zip", _zipped(files))
             content_of = {"title": report.title, "text": text or report.subtitle, "file": sent_as}
             message = {
                 "content": content_of | {"link": f"{url}/monitors/{job.name}"},

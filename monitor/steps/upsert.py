@@ -87,9 +87,7 @@ def _make_room(
     return wins, labels
 
 
-def store_labels(
-    connection: Connection, job: Job, labels: pa.Table, reread: bool, now: datetime
-) -> None:
+def store_labels(connection: Connection, job: Job, labels: pa.Table, reread: bool, now: datetime) -> None:
     labels, fresh = labels.take(latest_per_id(labels)), False
     for home, own in split(labels, ids.windows_of(connection, job.id, plain(labels[ID]))):
         if home == ids.UNKNOWN:

@@ -142,9 +142,7 @@ def mark_clean(connection: Connection, monitor: int, window: int) -> None:
 _ADD_CHUNK = t.chunks.insert().returning(t.chunks.c.id)
 _ADD_BLOB = t.blobs.insert()
 _SET_SERIES = (
-    update(t.chunks)
-    .where(t.chunks.c.id == bindparam("chunk"))
-    .values(series_id=bindparam("series"))
+    update(t.chunks).where(t.chunks.c.id == bindparam("chunk")).values(series_id=bindparam("series"))
 )
 _LOAD = (
     select(t.chunks, t.blobs.c.part, t.blobs.c.data)

@@ -12,17 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from sqlalchemy import (
-    Connection,
-    Table,
-    create_engine,
-    event,
-    func,
-    inspect,
-    make_url,
-    select,
-    text,
-)
+from sqlalchemy import Connection, Table, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from monitor.contracts import require
@@ -51,14 +41,15 @@ class Database:
             require("psycopg", "postgres")
             # Without these a server that vanishes would hold a poll for hours.
             limits = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+            # Compiling a look-up of many ids takes longer than running it, and a plan that was
+            # prepared while a table was small would scan it once it is large.
+            tuning = {"options": f"-c jit=off {address.query.get('options', '')}", "prepare_threshold": None}
             address = address.set(drivername="postgresql+psycopg")
-            self.engine = create_engine(address, connect_args=limits, pool_pre_ping=True, **options)
+            self.engine = create_engine(address, connect_args=limits | tuning, pool_pre_ping=True, **options)
         else:
             raise InputError("database must be a sqlite:/// file or a postgresql:// URL.")
         # SQLite has one writer at a time; threads that queue here take turns, and do not poll.
-        self._writer: AbstractContextManager[Any] = (
-            threading.Lock() if self._file else nullcontext()
-        )
+        self._writer: AbstractContextManager[Any] = threading.Lock() if self._file else nullcontext()
 
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN")

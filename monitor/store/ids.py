@@ -68,19 +68,14 @@ def take_early(connection: Connection, monitor: int, ids: pa.Array) -> pa.Table:
 
 def keep_early(connection: Connection, monitor: int, labels: pa.Table, now: datetime) -> None:
     """Keep labels, each id once, that are not waiting yet."""
-    rows = json.dumps(
-        list(zip(*(labels[name].to_pylist() for name in (ID, LABEL, TIME)), strict=True))
+    rows = json.dumps(list(zip(*(labels[name].to_pylist() for name in (ID, LABEL, TIME)), strict=True)))
+    fields = (
+        "value ->> 0, value ->> 1, (value ->> 2)::bigint, :now FROM json_array_elements(CAST(:rows AS json))"
     )
-    fields = "value ->> 0, value ->> 1, (value ->> 2)::bigint, :now FROM json_array_elements(CAST(:rows AS json))"
     if connection.dialect.name == "sqlite":
-        fields = (
-            "".join(f"json_extract(value, '$[{n}]'), " for n in range(3))
-            + ":now FROM json_each(:rows)"
-        )
+        fields = "".join(f"json_extract(value, '$[{n}]'), " for n in range(3)) + ":now FROM json_each(:rows)"
     query = text(f"INSERT INTO early_labels SELECT :monitor, {fields}")
-    connection.execute(
-        query.bindparams(bindparam("now", now, t.Time)), {"monitor": monitor, "rows": rows}
-    )
+    connection.execute(query.bindparams(bindparam("now", now, t.Time)), {"monitor": monitor, "rows": rows})
 
 
 def drop_early(connection: Connection, monitor: int, before: datetime) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, select
+from sqlalchemy import Connection, delete, select
 
 from monitor.store import monitors
 from monitor.store import tables as t
@@ -19,9 +19,7 @@ def push(connection: Connection, monitor: int, stream: str, rows: int, data: byt
     connection.execute(t.inbox.insert(), values)
 
 
-def waiting(
-    connection: Connection, monitor: int, stream: str, rows: float = float("inf")
-) -> Sequence[Row[Any]]:
+def waiting(connection: Connection, monitor: int, stream: str, rows: float = float("inf")) -> Sequence[Any]:
     """(id, data), oldest first: as many pushes as it takes to reach `rows`."""
     c, total, chosen = t.inbox.c, 0, []
     sizes = select(c.id, c.rows).filter_by(monitor_id=monitor, stream=stream).order_by(c.id)

@@ -19,7 +19,8 @@ _FOUND = ("summary", "segment", "evidence", "onset", "last_seen", "resolved", "r
 def _incident(row: Row[Any]) -> Incident:
     fields = row._asdict()
     del fields["monitor_id"]
-    return Incident(**fields | {"culprits": [Culprit(**culprit) for culprit in row.culprits]})
+    fields["culprits"] = [Culprit(**culprit) for culprit in row.culprits]
+    return Incident(**fields)
 
 
 def find(
@@ -58,9 +59,7 @@ def save(connection: Connection, monitor: int, incident: Incident) -> Incident:
         return incident
     fixed = ("series_id", "check", "key", "severity", "detected")
     values |= {name: getattr(incident, name) for name in fixed} | {"monitor_id": monitor}
-    return replace(
-        incident, id=connection.scalar(t.incidents.insert().returning(t.incidents.c.id), values)
-    )
+    return replace(incident, id=connection.scalar(t.incidents.insert().returning(t.incidents.c.id), values))
 
 
 def change(connection: Connection, incident: int, **values: Any) -> Incident:
@@ -70,9 +69,7 @@ def change(connection: Connection, incident: int, **values: Any) -> Incident:
 
 
 def move(connection: Connection, old_series: int, new_series: int) -> None:
-    connection.execute(
-        update(t.incidents).filter_by(series_id=old_series), {"series_id": new_series}
-    )
+    connection.execute(update(t.incidents).filter_by(series_id=old_series), {"series_id": new_series})
 
 
 def judged_until(connection: Connection, series: int) -> dict[str, datetime]:

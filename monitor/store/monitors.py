@@ -60,9 +60,7 @@ def cursor(connection: Connection, monitor: int, stream: str) -> dict[str, Any]:
     return {key: value for key, value in rows}  # noqa: C416
 
 
-def move_cursor(
-    connection: Connection, monitor: int, stream: str, changes: Mapping[str, Any]
-) -> None:
+def move_cursor(connection: Connection, monitor: int, stream: str, changes: Mapping[str, Any]) -> None:
     for key, value in changes.items():
         place = {"monitor_id": monitor, "stream": stream, "key": key}
         connection.execute(delete(t.cursors).filter_by(**place))

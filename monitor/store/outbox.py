@@ -51,6 +51,4 @@ def depth(connection: Connection) -> dict[tuple[int, str], int]:
     c = t.outbox.c
     query = select(c.monitor_id, c.notifier, func.count()).group_by(c.monitor_id, c.notifier)
     unsent = c.due.is_not(None) & (c.sent.is_(None) | (c.attempts > 0))
-    return {
-        (monitor, name): count for monitor, name, count in connection.execute(query.where(unsent))
-    }
+    return {(monitor, name): count for monitor, name, count in connection.execute(query.where(unsent))}

@@ -42,9 +42,7 @@ def pack(value: Any, compress: bool = True) -> bytes:
     header += b" " * (-len(header) % 8)
     if compress:
         buffers = [pa.compress(b"".join(buffers), "zstd")]
-    return b"".join(
-        [len(header).to_bytes(8, "little"), size.to_bytes(8, "little"), header, *buffers]
-    )
+    return b"".join([len(header).to_bytes(8, "little"), size.to_bytes(8, "little"), header, *buffers])
 
 
 def unpack(data: bytes) -> Any:

@@ -55,9 +55,7 @@ def load(connection: Connection, series: int) -> Series:
     profile, classes = data["profile"], data["classes"]
     parts: dict[str, Any] = {"bins": Bins, "pairs": Pairs, "expectation": Expectation}
     return Series(
-        features=[
-            Feature(name, None if own is None else tuple(own)) for name, own in data["features"]
-        ],
+        features=[Feature(name, None if own is None else tuple(own)) for name, own in data["features"]],
         names=row.features,
         feature_of_column=data["feature_of_column"],
         labels=Labels(classes and tuple(classes)),

@@ -1,7 +1,7 @@
 """The history: one row per series and window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -31,11 +31,7 @@ def to_plain(window: Window) -> dict[str, Any]:
         column: {value: to_plain(group) for value, group in own.items()}
         for column, own in window.groups.items()
     }
-    return vars(window) | {
-        "start": to_key(window.start),
-        "end": to_key(window.end),
-        "groups": groups,
-    }
+    return vars(window) | {"start": to_key(window.start), "end": to_key(window.end), "groups": groups}
 
 
 def from_plain(plain: dict[str, Any]) -> Window:
@@ -43,17 +39,14 @@ def from_plain(plain: dict[str, Any]) -> Window:
         column: {value: from_plain(group) for value, group in own.items()}
         for column, own in plain["groups"].items()
     }
-    times = {"start": from_key(plain["start"]), "end": from_key(plain["end"])}
-    return Window(**plain | times | {"groups": groups})
+    return replace(Window(**plain), start=from_key(plain["start"]), end=from_key(plain["end"]), groups=groups)
 
 
 def save(
     connection: Connection, series: int, names: Sequence[str], window: Window, last_row: datetime
 ) -> None:
     place, shares = {"series_id": series, "start": window.start}, window.contributions
-    values = {
-        name: getattr(window, name) for name in ("end", "rows", "labelled", "loss", "base_loss")
-    }
+    values = {name: getattr(window, name) for name in ("end", "rows", "labelled", "loss", "base_loss")}
     values |= {
         "last_row": last_row,
         "metrics": window.metrics,
@@ -64,19 +57,14 @@ def save(
     connection.execute(t.window_stats.insert(), place | {"data": pack(to_plain(window))})
     if shares is not None:
         rows = zip(names, shares.tolist(), strict=True)
-        connection.execute(
-            t.contributions.insert(), [place | {"feature": n, "value": v} for n, v in rows]
-        )
+        connection.execute(t.contributions.insert(), [place | {"feature": n, "value": v} for n, v in rows])
 
 
-def remove(connection: Connection, series: Sequence[int], start: datetime) -> dict[int, Row[Any]]:
+def remove(connection: Connection, series: Sequence[int], start: datetime) -> dict[int, Any]:
     """Delete one window of these series. Returns, by series, its `rows` and `labelled`."""
     c = t.windows.c
     query = delete(t.windows).where(c.series_id.in_(series), c.start == start)
-    old = {
-        row.series_id: row
-        for row in connection.execute(query.returning(c.series_id, c.rows, c.labelled))
-    }
+    old = {row.series_id: row for row in connection.execute(query.returning(c.series_id, c.rows, c.labelled))}
     for own in old:
         for table in (t.window_stats, t.contributions):
             connection.execute(delete(table).filter_by(series_id=own, start=start))
@@ -126,12 +114,8 @@ def last_row(connection: Connection, series: int, start: datetime) -> datetime:
 def spans(connection: Connection, monitor: int | None = None) -> list[Span]:
     """In order of their last window, so that the current series comes last."""
     own = t.windows.c.series_id == t.series.c.id
-    ends = [
-        select(end(t.windows.c.start)).where(own).scalar_subquery() for end in (func.min, func.max)
-    ]
-    query = select(
-        t.series.c.id, t.series.c.monitor_id, t.series.c.version, t.series.c.features, *ends
-    )
+    ends = [select(end(t.windows.c.start)).where(own).scalar_subquery() for end in (func.min, func.max)]
+    query = select(t.series.c.id, t.series.c.monitor_id, t.series.c.version, t.series.c.features, *ends)
     if monitor is not None:
         query = query.where(t.series.c.monitor_id == monitor)
     found = [Span(*row) for row in connection.execute(query) if row[-1] is not None]

@@ -69,11 +69,7 @@ class Guard:
         if scope["type"] == "http" and scope["path"] not in PROBES:
             writes = scope["method"] not in ("GET", "HEAD")
             if refusal := _refusal(Headers(scope=scope), writes, self._settings()):
-                ask = (
-                    {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'}
-                    if refusal[0] == 401
-                    else {}
-                )
+                ask = {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'} if refusal[0] == 401 else {}
                 app = JSONResponse({"detail": refusal[1]}, refusal[0], ask)
         await app(scope, counted, with_headers)
 
@@ -81,14 +77,9 @@ class Guard:
 def _refusal(headers: Headers, writes: bool, settings: Settings) -> tuple[int, str] | None:
     host, public, tokens = headers.get("host", ""), urlsplit(settings.url).netloc, settings.tokens
     # A page on another site can make the browser send requests here, with any saved password.
-    origin, foreign = (
-        headers.get("origin"),
-        headers.get("sec-fetch-site") in ("cross-site", "same-site"),
-    )
+    origin, foreign = (headers.get("origin"), headers.get("sec-fetch-site") in ("cross-site", "same-site"))
     followed_link = not writes and headers.get("sec-fetch-dest") == "document"
-    if (origin and origin.partition("://")[2] not in (host, public)) or (
-        foreign and not followed_link
-    ):
+    if (origin and origin.partition("://")[2] not in (host, public)) or (foreign and not followed_link):
         return 403, "Requests from other sites are refused."
     if tokens.read or tokens.write:
         given = _token(headers.get("authorization", ""))

@@ -89,13 +89,8 @@ def history(
         for part in ("metrics", "contributions")
         for key in dict.fromkeys(k for e in entries for k in e[part])
     ]
-    header = [
-        *plain,
-        *(key if part == "metrics" else f"contribution: {key}" for part, key in nested),
-    ]
-    rows = (
-        [*(e[key] for key in plain), *(e[part].get(key) for part, key in nested)] for e in entries
-    )
+    header = [*plain, *(key if part == "metrics" else f"contribution: {key}" for part, key in nested)]
+    rows = ([*(e[key] for key in plain), *(e[part].get(key) for part, key in nested)] for e in entries)
     return _csv("history", header, rows)
 
 
@@ -118,9 +113,7 @@ def section_blocks(
 ) -> Any:
     """One report section, as blocks: `period` against the reference, or around an `incident`."""
     return to_json(
-        vars(
-            section_part(viewer, section, period, incident and find_incident(incident, daemon), row)
-        )
+        vars(section_part(viewer, section, period, incident and find_incident(incident, daemon), row))
     )
 
 
@@ -142,15 +135,11 @@ def rejected(viewer: Named, limit: Annotated[int, Query(ge=1, le=100_000)] = 100
 
 
 @router.post("/monitors/{name}/{stream}")
-async def push(
-    viewer: Named, stream: Literal["predictions", "labels", "reference"], request: Request
-) -> Any:
+async def push(viewer: Named, stream: Literal["predictions", "labels", "reference"], request: Request) -> Any:
     """Store a JSON list of rows, or one object per line. The answer comes once they are stored."""
     source = viewer.job.sources.get(stream)
     if not (source and source.accepts_push):
-        raise HTTPException(
-            409, f"To push {stream}, set `{stream}: {{type: push}}` for this monitor."
-        )
+        raise HTTPException(409, f"To push {stream}, set `{stream}: {{type: push}}` for this monitor.")
     return {"stored": await run_in_threadpool(_store_push, viewer, stream, await request.body())}
 
 
@@ -164,9 +153,7 @@ def list_incidents(
     """Incidents, oldest first."""
     with daemon.db.read() as connection:
         found = incidents.find(connection, only_open=state == "open")
-    entries = [
-        i.to_json() for i in found if monitor in (None, i.monitor) and state in (None, i.state)
-    ]
+    entries = [i.to_json() for i in found if monitor in (None, i.monitor) and state in (None, i.state)]
     if format == "json":
         return JSONResponse(entries)
     header = [
@@ -208,9 +195,7 @@ def silence(
     incident: Numbered,
     number: int,
     daemon: Running,
-    duration: Annotated[timedelta, BeforeValidator(parse_duration), Body(embed=True)] = timedelta(
-        days=1
-    ),
+    duration: Annotated[timedelta, BeforeValidator(parse_duration), Body(embed=True)] = timedelta(days=1),
 ) -> Any:
     """Hold back its notifications for a `duration` such as "4h"; "0s" ends a silence."""
     with daemon.db.write() as connection:
@@ -224,13 +209,9 @@ def accept(incident: Numbered, number: int, daemon: Running) -> Any:
         return records.accept(connection, number).to_json()
 
 
-def monitor_page(
-    viewer: Viewer, shown: timedelta | None, segment: str | None, search: str
-) -> list[Block]:
+def monitor_page(viewer: Viewer, shown: timedelta | None, segment: str | None, search: str) -> list[Block]:
     try:
-        return pages.monitor_page(
-            viewer.view(shown or timedelta(days=3650), shown, segment=segment), search
-        )
+        return pages.monitor_page(viewer.view(shown or timedelta(days=3650), shown, segment=segment), search)
     except NotApplicable as reason:
         return [Text(str(reason), note=True)]
 
@@ -242,15 +223,11 @@ def incident_page(incident: Incident, daemon: Daemon) -> list[Block]:
         Text(incident.summary),
     ]
     with suppress(NotApplicable):
-        blocks += pages.incident_page(
-            viewer.view(incident=incident, segment=incident.segment), incident
-        )
+        blocks += pages.incident_page(viewer.view(incident=incident, segment=incident.segment), incident)
     return blocks
 
 
-def section_part(
-    viewer: Viewer, name: str, period: timedelta, incident: Any, row: str | None
-) -> Part:
+def section_part(viewer: Viewer, name: str, period: timedelta, incident: Any, row: str | None) -> Part:
     if name not in section_names():
         raise HTTPException(404, f'No section "{name}". {nearest(name, section_names())}')
     [(_, section)] = load_sections([name], viewer.job.folder)
@@ -265,15 +242,9 @@ def section_part(
 def _store_push(viewer: Viewer, stream: str, body: bytes) -> int:
     listed = body.lstrip().startswith(b"[")
     try:
-        rows = (
-            from_json(body)
-            if listed
-            else [from_json(line) for line in body.splitlines() if line.strip()]
-        )
+        rows = from_json(body) if listed else [from_json(line) for line in body.splitlines() if line.strip()]
     except ValueError as error:
-        raise InputError(
-            f"The body is not a JSON list, nor one JSON object per line: {error}."
-        ) from error
+        raise InputError(f"The body is not a JSON list, nor one JSON object per line: {error}.") from error
     if not all(isinstance(row, dict) for row in rows):
         raise InputError("Each row must be a JSON object.")
     if len(rows) > MAX_PUSHED_ROWS or len(rows) * len(set().union(*rows)) > MAX_PUSHED_CELLS:
@@ -283,9 +254,7 @@ def _store_push(viewer: Viewer, stream: str, body: bytes) -> int:
     if not rows:
         return 0
     table, columns = table_of_records(rows), viewer.job.settings.columns
-    keys = {"predictions": [columns.id, columns.time], "labels": [columns.id, columns.label]}.get(
-        stream, []
-    )
+    keys = {"predictions": [columns.id, columns.time], "labels": [columns.id, columns.label]}.get(stream, [])
     needed = [name for name in keys if name]
     require_columns(match_names(table.column_names, needed), needed, "The batch")
     monitor, data = viewer.job.id or register(viewer.job, viewer.db).id, pack_table(table)
@@ -297,14 +266,8 @@ def _store_push(viewer: Viewer, stream: str, body: bytes) -> int:
 def _csv(name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Response:
     def inert(cell: Any) -> Any:
         """A spreadsheet would run text that starts like a formula."""
-        return (
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
-            else cell
-        )
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
-    csv.writer(text := io.StringIO()).writerows(
-        [inert(cell) for cell in row] for row in (header, *rows)
-    )
+    csv.writer(text := io.StringIO()).writerows([inert(cell) for cell in row] for row in (header, *rows))
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(text.getvalue(), media_type="text/csv", headers=headers)

@@ -24,11 +24,7 @@ router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
 
 
 def render(template: str, **values: Any) -> str:
-    return (
-        templates()
-        .get_template(template)
-        .render(ago=pages.ago, sparkline=pages.sparkline, **values)
-    )
+    return templates().get_template(template).render(ago=pages.ago, sparkline=pages.sparkline, **values)
 
 
 @router.get("/")
@@ -73,9 +69,7 @@ def section(
 def row(viewer: api.Named, id: str) -> str:
     story = api.one_row(viewer, id)
     values = Table(["feature", "value"], list(story["features"].items()), "Inputs")
-    return render(
-        "row.html", name=viewer.job.name, story=story, blocks=[*story_blocks(story), values]
-    )
+    return render("row.html", name=viewer.job.name, story=story, blocks=[*story_blocks(story), values])
 
 
 @router.get("/incidents/{number}")
@@ -85,16 +79,14 @@ def incident(incident: api.Numbered, daemon: api.Running) -> str:
 
 @router.get("/vega.js")
 def vega() -> Response:
-    return Response(
-        _vega_bundle(), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"}
-    )
+    return Response(_vega_bundle(), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"})
 
 
 @cache
 def _vega_bundle() -> str:
     import vl_convert
 
-    return vl_convert.javascript_bundle()
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
 
 
 def _tabs(viewer: Viewer) -> dict[str, Any]:
@@ -112,9 +104,5 @@ def _segments(viewer: Viewer) -> list[str]:
         return []
     with viewer.db.read() as connection:
         spans = windows.spans(connection, viewer.job.id)[-1:]
-        recent = [
-            w for span in spans for w in windows.load(connection, span.id, last=7, stats=True)
-        ]
-    return sorted(
-        {f"{column}={value}" for w in recent for column, own in w.groups.items() for value in own}
-    )
+        recent = [w for span in spans for w in windows.load(connection, span.id, last=7, stats=True)]
+    return sorted({f"{column}={value}" for w in recent for column, own in w.groups.items() for value in own})

@@ -31,15 +31,9 @@ METRICS = {
         "monitor metric",
         "Metrics of the newest window with labels; expected ones of the newest window.",
     ),
-    "label_coverage_ratio": (
-        "monitor",
-        "Share of rows with a label in the newest window that has any.",
-    ),
+    "label_coverage_ratio": ("monitor", "Share of rows with a label in the newest window that has any."),
     "incident": (OF_INCIDENT, "Open incidents."),
-    "incident_onset_timestamp_seconds": (
-        OF_INCIDENT,
-        "When the incident's first changed window began.",
-    ),
+    "incident_onset_timestamp_seconds": (OF_INCIDENT, "When the incident's first changed window began."),
     "incident_loss_change": (OF_INCIDENT, "Rise in the culprit's share of the loss."),
     "incident_silenced": (OF_INCIDENT, "1 while the incident is silenced."),
     "incident_id": (OF_INCIDENT, "The incident's number, for links."),
@@ -54,10 +48,7 @@ METRICS = {
     "poll_interval_seconds": ("monitor", "The monitor's `every` setting."),
     "failing": ("monitor", "1 if the last poll had an error."),
     "lag_seconds": ("monitor", "How long ago the newest window with rows ended; 0 while it lasts."),
-    "label_lag_seconds": (
-        "monitor",
-        "How far the newest window with labels is behind the newest window.",
-    ),
+    "label_lag_seconds": ("monitor", "How far the newest window with labels is behind the newest window."),
     "window_seconds": ("monitor", "The monitor's `window` setting."),
     "step_duration_seconds": ("monitor step", "How long each step took when it last ran."),
     "step_errors_total": ("monitor step", "Failures by step."),
@@ -85,9 +76,7 @@ class _Collected:
         for name, labels, value in self._samples:
             if name not in families:
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                families[name] = kind(
-                    PREFIX + name, METRICS[name][1], labels=METRICS[name][0].split()
-                )
+                families[name] = kind(PREFIX + name, METRICS[name][1], labels=METRICS[name][0].split())
             if value is not None:
                 families[name].add_metric(labels, value)
         return [family for family in families.values() if family.samples]
@@ -157,25 +146,17 @@ def _incidents(still_open: list[Incident], now: datetime) -> Iterator[Sample]:
         yield "incident", labels, len(group)
         yield "incident_id", labels, first.id
         yield "incident_onset_timestamp_seconds", labels, first.onset.timestamp()
-        yield (
-            "incident_loss_change",
-            labels,
-            first.culprits[0].loss_change if first.culprits else None,
-        )
+        yield ("incident_loss_change", labels, first.culprits[0].loss_change if first.culprits else None)
         yield "incident_silenced", labels, all((one.silenced_until or now) > now for one in group)
 
 
-def _loss(
-    name: str, window: Window, features: list[str], still_open: list[Incident]
-) -> Iterator[Sample]:
+def _loss(name: str, window: Window, features: list[str], still_open: list[Incident]) -> Iterator[Sample]:
     yield "loss", (name,), window.loss
     yield "base_loss", (name,), window.base_loss
     yield "label_coverage_ratio", (name,), window.labelled / window.rows
     if window.contributions is not None:
         blamed = {culprit.feature for one in still_open for culprit in one.culprits}
         shown = set(np.argsort(-np.abs(window.contributions))[:TOP_FEATURES].tolist())
-        shown |= (
-            {at for at, feature in enumerate(features) if feature in blamed} if blamed else set()
-        )
+        shown |= {at for at, feature in enumerate(features) if feature in blamed} if blamed else set()
         for at in sorted(shown):
             yield "loss_contribution", (name, features[at]), float(window.contributions[at])

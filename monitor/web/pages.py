@@ -20,18 +20,14 @@ def overview(daemon: Daemon) -> list[dict[str, Any]]:
     """Each monitor's health, the worst first."""
     cards = []
     with daemon.db.read() as connection:
-        statuses, still_open = (
-            monitors.by_name(connection),
-            incidents.find(connection, only_open=True),
-        )
+        statuses, still_open = (monitors.by_name(connection), incidents.find(connection, only_open=True))
         current = {span.monitor_id: span for span in windows.spans(connection)}
         for name, job in daemon.jobs.items():
             status = statuses.get(name)
             span = current.get(status.id) if status else None
             recent = windows.load(connection, span.id, last=SPARK_WINDOWS) if span else []
             own = sorted(
-                (i for i in still_open if i.monitor == name),
-                key=lambda i: -SEVERITIES.index(i.severity),
+                (i for i in still_open if i.monitor == name), key=lambda i: -SEVERITIES.index(i.severity)
             )
             error = daemon.errors.get(name) or (status and status.error)
             health = "healthy" if recent else "waiting"
@@ -47,19 +43,14 @@ def overview(daemon: Daemon) -> list[dict[str, Any]]:
                     "health": "failing" if error and health != "critical" else health,
                     "error": error,
                     "rows": status.rows if status else 0,
-                    "newest_window": job.settings.windowing.show(recent[-1].start)
-                    if recent
-                    else None,
+                    "newest_window": job.settings.windowing.show(recent[-1].start) if recent else None,
                     **{key: time and time.isoformat() for key, time in times.items()},
                     "loss": [window.loss for window in recent if window.loss is not None],
                     "incidents": [incident.to_json() for incident in own],
                 }
             )
     return sorted(
-        cards,
-        key=lambda card: ["critical", "failing", "warning", "waiting", "healthy"].index(
-            card["health"]
-        ),
+        cards, key=lambda card: ["critical", "failing", "warning", "waiting", "healthy"].index(card["health"])
     )
 
 
@@ -70,34 +61,21 @@ def monitor_page(view: View, search: str) -> list[Block]:
     if still_open := [incident for incident in view.incidents if not incident.resolved]:
         blocks.append(figures.incident_table(still_open, view.windowing, "Open incidents"))
     if np.isfinite(trace.loss).any():
-        blocks += [
-            figures.over_time(view, "Overall loss", trace.loss, figures.loss_name(view.series))
-        ]
+        blocks += [figures.over_time(view, "Overall loss", trace.loss, figures.loss_name(view.series))]
     blocks.append(figures.heat_map(view, search))
     headline = ("auc", "accuracy") if view.series.baseline.loss.classifies else ("rmse", "mae")
     for name in headline:
-        lines = {
-            "observed": trace.metrics.get(name),
-            "expected": trace.metrics.get(f"expected_{name}"),
-        }
-        parts = [
-            charts.data(time=trace.times, value=v, name=k)
-            for k, v in lines.items()
-            if v is not None
-        ]
+        lines = {"observed": trace.metrics.get(name), "expected": trace.metrics.get(f"expected_{name}")}
+        parts = [charts.data(time=trace.times, value=v, name=k) for k, v in lines.items() if v is not None]
         spec = charts.lines(charts.together(*parts), charts.time(), name, height=140)
         blocks.append(Chart(name.upper() if len(name) < 5 else name.title(), spec, half=True))
     counts = {"predictions": trace.rows, "with a label": trace.labelled}
-    volume = charts.together(
-        *(charts.data(time=trace.times, value=v, name=k) for k, v in counts.items())
-    )
+    volume = charts.together(*(charts.data(time=trace.times, value=v, name=k) for k, v in counts.items()))
     blocks.append(Chart("Rows", charts.lines(volume, charts.time(), "rows", height=120, zero=True)))
     if ended := [incident for incident in view.incidents if incident.resolved]:
         blocks.append(
             figures.incident_table(
-                sorted(ended, key=lambda i: i.severity != "info")[-15:],
-                view.windowing,
-                "Ended incidents",
+                sorted(ended, key=lambda i: i.severity != "info")[-15:], view.windowing, "Ended incidents"
             )
         )
     return blocks
@@ -111,9 +89,7 @@ def incident_facts(incident: Incident, windowing: Any) -> Facts:
         facts.append(("Cost in loss", f"{change:+.3g} ({change / usual:+.1%})"))
     facts += [("Segment", incident.segment)] if incident.segment else []
     facts.append(("Detected", windowing.show(incident.detected)))
-    return Facts(
-        facts + ([("Ended", windowing.show(incident.resolved))] if incident.resolved else [])
-    )
+    return Facts(facts + ([("Ended", windowing.show(incident.resolved))] if incident.resolved else []))
 
 
 def incident_page(view: View, incident: Incident) -> list[Block]:
@@ -125,15 +101,10 @@ def incident_page(view: View, incident: Incident) -> list[Block]:
     ]
     owner = series.feature_of_column[columns[0]] if columns else None
     if np.isfinite(trace.loss).any():
-        unit, name = (
-            figures.loss_name(series),
-            incident.feature if owner is None else series.names[owner],
-        )
+        unit, name = (figures.loss_name(series), incident.feature if owner is None else series.names[owner])
         if name in trace.names:
             blocks.append(
-                figures.over_time(
-                    view, f"Share of the loss from {name}", trace.share(name), unit, half=True
-                )
+                figures.over_time(view, f"Share of the loss from {name}", trace.share(name), unit, half=True)
             )
         blocks.append(figures.over_time(view, "Overall loss", trace.loss, unit, half=bool(blocks)))
     try:
@@ -151,9 +122,7 @@ def incident_page(view: View, incident: Incident) -> list[Block]:
     except NotApplicable as reason:
         blocks.append(Text(str(reason), note=True))
     if others := [
-        other
-        for other in view.incidents
-        if other.id != incident.id and other.onset <= incident.last_seen
+        other for other in view.incidents if other.id != incident.id and other.onset <= incident.last_seen
     ]:
         blocks += [figures.incident_table(others[-8:], view.windowing, "At the same time")]
     return blocks
@@ -173,6 +142,4 @@ def ago(time: str | None) -> str:
         return "never"
     seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
     units = (("d", 86_400), ("h", 3600), ("min", 60))
-    return next(
-        (f"{seconds // size:.0f} {unit} ago" for unit, size in units if seconds >= size), "just now"
-    )
+    return next((f"{seconds // size:.0f} {unit} ago" for unit, size in units if seconds >= size), "just now")

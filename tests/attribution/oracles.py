@@ -61,9 +61,7 @@ def pair_shapley(predict, row, background):
 
 
 def output_shapley(predict, rows, background):
-    return np.array(
-        [pair_shapley(predict, rows.iloc[[i]], background).mean(0) for i in range(len(rows))]
-    )
+    return np.array([pair_shapley(predict, rows.iloc[[i]], background).mean(0) for i in range(len(rows))])
 
 
 def loss_shares(predict, loss, rows, labels, background):

@@ -21,10 +21,7 @@ from tests.attribution.oracles import mixed_rows, target
 
 BOOSTERS = {
     "xgboost binary": (xgboost.XGBClassifier(n_estimators=30, enable_categorical=True), "binary"),
-    "xgboost squared": (
-        xgboost.XGBRegressor(n_estimators=30, enable_categorical=True),
-        "regression",
-    ),
+    "xgboost squared": (xgboost.XGBRegressor(n_estimators=30, enable_categorical=True), "regression"),
     "lightgbm binary": (lightgbm.LGBMClassifier(n_estimators=30, verbose=-1), "binary"),
     "lightgbm squared": (lightgbm.LGBMRegressor(n_estimators=30, verbose=-1), "regression"),
 }
@@ -71,8 +68,7 @@ def test_loss_shares_match_brute_force_with_categories_and_missing_values(name, 
 
 
 @pytest.mark.parametrize(
-    ("worth", "expected"),
-    [([0, 4, 3, 10], {0: 5.5, 1: 4.5}), ([0, 4, 3, 10, 2, 7, 9, 20], {0: 7.0})],
+    ("worth", "expected"), [([0, 4, 3, 10], {0: 5.5, 1: 4.5}), ([0, 4, 3, 10, 2, 7, 9, 20], {0: 7.0})]
 )
 def test_textbook_games(worth, expected):
     players = len(worth).bit_length() - 1
@@ -158,9 +154,7 @@ def test_words_and_booleans_are_labels_once_the_positive_class_is_clear(classifi
     expected = LossExplainer(model, rows[:50]).explain(rows, labels).values
     stated = LossExplainer(model, rows[:50], positive_label="yes")
     assert np.array_equal(stated.explain(rows, words).values, expected)
-    assert np.array_equal(
-        LossExplainer(model, rows[:50]).explain(rows, labels > 0).values, expected
-    )
+    assert np.array_equal(LossExplainer(model, rows[:50]).explain(rows, labels > 0).values, expected)
     with pytest.raises(InputError, match=r'"Yes", "no".*positive_label'):
         LossExplainer(model, rows[:50]).explain(rows, words)
 
@@ -232,9 +226,7 @@ def test_shaps_own_plots_accept_the_explanation(classifier):
     assert shap.plots.waterfall(explanation[0], show=False).get_yticklabels()
     for plot in (shap.plots.beeswarm, shap.plots.bar, shap.plots.heatmap):
         matplotlib.pyplot.close("all")
-        assert "plan" in [
-            label.get_text() for label in plot(explanation, show=False).get_yticklabels()
-        ]
+        assert "plan" in [label.get_text() for label in plot(explanation, show=False).get_yticklabels()]
     for name in ("age", "plan"):
         matplotlib.pyplot.close("all")
         assert shap.plots.scatter(explanation[:, name], show=False).get_xlabel() == name
@@ -252,10 +244,7 @@ def test_columns_go_by_name_and_no_rows_give_no_rows(classifier):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (
-            lambda e, x, y: e.explain(x.rename(columns={"age": "ages"}), y),
-            'no column "age".*"ages"',
-        ),
+        (lambda e, x, y: e.explain(x.rename(columns={"age": "ages"}), y), 'no column "age".*"ages"'),
         (lambda e, x, y: e.explain(x.assign(age="old"), y), '"age" holds text'),
         (lambda e, x, y: e.explain(x, y[:3]), "but y has 3"),
         (lambda e, x, y: e.explain(x, y * np.nan), "missing labels"),

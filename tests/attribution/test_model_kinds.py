@@ -70,21 +70,9 @@ KINDS = {
         "binary",
         {},
     ),
-    "catboost binary": (
-        catboost.CatBoostClassifier(boost_from_average=True, **CAT),
-        "binary",
-        NUMBERS,
-    ),
-    "catboost multiclass": (
-        catboost.CatBoostClassifier(nan_mode="Max", **CAT),
-        "multiclass",
-        NUMBERS,
-    ),
-    "catboost depthwise": (
-        catboost.CatBoostRegressor(grow_policy="Depthwise", **CAT),
-        "regression",
-        NUMBERS,
-    ),
+    "catboost binary": (catboost.CatBoostClassifier(boost_from_average=True, **CAT), "binary", NUMBERS),
+    "catboost multiclass": (catboost.CatBoostClassifier(nan_mode="Max", **CAT), "multiclass", NUMBERS),
+    "catboost depthwise": (catboost.CatBoostRegressor(grow_policy="Depthwise", **CAT), "regression", NUMBERS),
     "catboost one-hot": (
         catboost.CatBoostClassifier(cat_features=["plan"], one_hot_max_size=10, **CAT),
         "binary",
@@ -147,9 +135,7 @@ def test_rows_add_up_to_the_loss_and_an_unused_feature_gets_zero(fitted):
     if task in ("binary", "multiclass"):
         chance = model.predict_proba(rows)[np.arange(len(rows)), labels]
         loss = -np.log(np.maximum(chance, 1e-15))
-        assert loss.mean() == pytest.approx(
-            metrics.log_loss(labels, model.predict_proba(rows)), 0.1
-        )
+        assert loss.mean() == pytest.approx(metrics.log_loss(labels, model.predict_proba(rows)), 0.1)
     else:
         loss = (model.predict(rows) - labels) ** 2
     total = explanation.values.sum(axis=1) + explanation.base_values

@@ -33,49 +33,32 @@ def pipeline(estimator, **options):
 
 def as_xgboost(folder, receiver):
     model().save_model(folder / "model.ubj")
-    return {"type": "xgboost", "path": "model.ubj"}, lambda rows: model().predict_proba(
-        model_inputs(rows)
-    )
+    return {"type": "xgboost", "path": "model.ubj"}, lambda rows: model().predict_proba(model_inputs(rows))
 
 
 def as_lightgbm(folder, receiver):
-    fitted = lightgbm.LGBMClassifier(n_estimators=9, verbose=-1).fit(
-        model_inputs(TRAIN), TRAIN["label"]
-    )
+    fitted = lightgbm.LGBMClassifier(n_estimators=9, verbose=-1).fit(model_inputs(TRAIN), TRAIN["label"])
     fitted.booster_.save_model(folder / "model.txt")
-    return {"type": "lightgbm", "path": "model.txt"}, lambda rows: fitted.predict_proba(
-        model_inputs(rows)
-    )
+    return {"type": "lightgbm", "path": "model.txt"}, lambda rows: fitted.predict_proba(model_inputs(rows))
 
 
 def as_catboost(folder, receiver):
-    options = {
-        "cat_features": ["plan"],
-        "one_hot_max_size": 9,
-        "verbose": 0,
-        "allow_writing_files": False,
-    }
+    options = {"cat_features": ["plan"], "one_hot_max_size": 9, "verbose": 0, "allow_writing_files": False}
     fitted = catboost.CatBoostClassifier(9, **options).fit(TRAIN[FEATURES], TRAIN["label"])
     fitted.save_model(folder / "model.cbm")
-    return {"type": "catboost", "path": "model.cbm"}, lambda rows: fitted.predict_proba(
-        rows[FEATURES]
-    )
+    return {"type": "catboost", "path": "model.cbm"}, lambda rows: fitted.predict_proba(rows[FEATURES])
 
 
 def as_skops(folder, receiver):
     fitted = pipeline(RandomForestClassifier(5, max_depth=5))
     skops.io.dump(fitted, folder / "model.skops")
-    return {"type": "sklearn", "path": "model.skops"}, lambda rows: fitted.predict_proba(
-        rows[FEATURES]
-    )
+    return {"type": "sklearn", "path": "model.skops"}, lambda rows: fitted.predict_proba(rows[FEATURES])
 
 
 def as_skops_with_categories(folder, receiver):
     fitted = HistGradientBoostingClassifier(max_iter=9).fit(model_inputs(TRAIN), TRAIN["label"])
     skops.io.dump(fitted, folder / "model.skops")
-    return {"type": "sklearn", "path": "model.skops"}, lambda rows: fitted.predict_proba(
-        model_inputs(rows)
-    )
+    return {"type": "sklearn", "path": "model.skops"}, lambda rows: fitted.predict_proba(model_inputs(rows))
 
 
 def as_pickle(folder, receiver):
@@ -89,8 +72,7 @@ def as_onnx(folder, receiver):
 
     fitted = pipeline(LogisticRegression())
     ports = [
-        (name, (StringTensorType if name == "plan" else FloatTensorType)([None, 1]))
-        for name in FEATURES
+        (name, (StringTensorType if name == "plan" else FloatTensorType)([None, 1])) for name in FEATURES
     ]
     (folder / "model.onnx").write_bytes(
         skl2onnx.convert_sklearn(fitted, initial_types=ports).SerializeToString()
@@ -99,9 +81,7 @@ def as_onnx(folder, receiver):
 
 
 def as_python(folder, receiver):
-    code = (
-        "from scipy.special import expit\ndef predict(x): return expit(x.debt - (x.plan == 'pro'))"
-    )
+    code = "from scipy.special import expit\ndef predict(x): return expit(x.debt - (x.plan == 'pro'))"
     (folder / "scoring_rule.py").write_text(code)
     exec(code, space := {})
     return {"type": "python", "callable": "scoring_rule:predict"}, lambda rows: space["predict"](
@@ -122,9 +102,7 @@ def as_http(folder, receiver):
 
 def as_mlflow_trees(folder, receiver):
     mlflow.xgboost.save_model(model(), folder / "saved", pip_requirements=[])
-    return {"type": "mlflow", "uri": "saved"}, lambda rows: model().predict_proba(
-        model_inputs(rows)
-    )
+    return {"type": "mlflow", "uri": "saved"}, lambda rows: model().predict_proba(model_inputs(rows))
 
 
 def as_mlflow_pyfunc(folder, receiver):
@@ -132,20 +110,10 @@ def as_mlflow_pyfunc(folder, receiver):
         return 1 / (1 + 2.0 ** -model_input["debt"])
 
     mlflow.pyfunc.save_model(folder / "saved", python_model=predict, pip_requirements=[])
-    return {"type": "mlflow", "uri": "saved", "allow_pickle": True}, lambda rows: predict(
-        rows
-    ).to_frame()
+    return {"type": "mlflow", "uri": "saved", "allow_pickle": True}, lambda rows: predict(rows).to_frame()
 
 
-EXACT = [
-    as_xgboost,
-    as_lightgbm,
-    as_catboost,
-    as_skops,
-    as_skops_with_categories,
-    as_pickle,
-    as_mlflow_trees,
-]
+EXACT = [as_xgboost, as_lightgbm, as_catboost, as_skops, as_skops_with_categories, as_pickle, as_mlflow_trees]
 SAMPLED = [as_onnx, as_python, as_http, as_mlflow_pyfunc]
 
 
@@ -190,9 +158,7 @@ def test_an_mlflow_alias_is_followed(project):
     tracking = f"sqlite:///{project.folder / 'mlflow.db'}"
     client = mlflow.MlflowClient(tracking, tracking)
     client.create_registered_model("risk")
-    project.configure(
-        model={"type": "mlflow", "uri": "models:/risk@live", "tracking_uri": tracking}
-    )
+    project.configure(model={"type": "mlflow", "uri": "models:/risk@live", "tracking_uri": tracking})
     with project.daemon() as daemon:
         for day, depth in enumerate((1, 3)):
             mlflow.xgboost.save_model(

@@ -14,14 +14,15 @@ from monitor.daemon import Daemon
 from tests.services import command
 from tests.world import FEATURES, Project, during, scored, stream, swapped
 
-MINIMAL = "monitors:\n  - name: a\n    task: binary\n    model: {type: xgboost, path: m.json}\n    predictions: {type: file, path: p.csv}\n"
+MINIMAL = (
+    "monitors:\n  - name: a\n    task: binary\n    model: {type: "
+    "xgboost, path: m.json}\n    predictions: {type: file, path: p.csv}\n"
+)
 
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("ran")).log(
-        stream(16, fault=during(10, 99, "plan", swapped))
-    )
+    project = Project(tmp_path_factory.mktemp("ran")).log(stream(16, fault=during(10, 99, "plan", swapped)))
     assert command("run", "--once", cwd=project.folder).stdout == ""
     return project
 
@@ -33,9 +34,7 @@ def strict_json(result):
 
 def test_json_output_has_the_documented_fields(ran):
     [page] = [
-        i
-        for i in strict_json(command("incidents", "--json", cwd=ran.folder))
-        if i["severity"] == "critical"
+        i for i in strict_json(command("incidents", "--json", cwd=ran.folder)) if i["severity"] == "critical"
     ]
     assert page.keys() >= {
         "id",
@@ -79,18 +78,16 @@ def test_explain_adds_up_to_the_rows_prediction_and_loss(ran):
     assert story["base_output"] + sum(story["output_contributions"].values()) == pytest.approx(
         story["output"], abs=1e-5
     )
-    assert story["base_loss"] + sum(story["contributions"].values()) == pytest.approx(
-        story["loss"], abs=1e-5
-    )
-    assert (
-        story["reason_codes"][0]["feature"]
-        in command("explain", "risk", row["id"], cwd=ran.folder).stdout
-    )
+    assert story["base_loss"] + sum(story["contributions"].values()) == pytest.approx(story["loss"], abs=1e-5)
+    assert story["reason_codes"][0]["feature"] in command("explain", "risk", row["id"], cwd=ran.folder).stdout
 
 
 @pytest.mark.parametrize("words", [["--help"], ["incidents"], ["history", "risk"], ["metrics"]])
 def test_light_commands_import_nothing_heavy(ran, words):
-    script = "import atexit, sys, monitor.cli; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); monitor.cli.main()"
+    script = (
+        "import atexit, sys, monitor.cli; atexit.register(lambda: "
+        "print(*sys.modules, file=sys.stderr)); monitor.cli.main()"
+    )
     result = subprocess.run(
         [sys.executable, "-c", script, *words], cwd=ran.folder, capture_output=True, text=True
     )
@@ -119,15 +116,9 @@ def test_errors_are_one_message_with_no_traceback(ran, words, message):
 
 def test_check_compares_the_model_with_the_log_and_stores_nothing(project):
     result = command("check", cwd=project.log(stream(2)).folder)
-    assert (
-        result.returncode,
-        "reproduces the logged prediction in 600 of 600" in result.stdout,
-    ) == (0, True)
+    assert (result.returncode, "reproduces the logged prediction in 600 of 600" in result.stdout) == (0, True)
     result = command("check", cwd=project.log(scored(stream(2, first_day=2), depth=1)).folder)
-    assert (result.returncode, "does not reproduce the logged prediction" in result.stderr) == (
-        1,
-        True,
-    )
+    assert (result.returncode, "does not reproduce the logged prediction" in result.stderr) == (1, True)
     assert not (project.folder / "monitor.db").exists()
 
 
@@ -151,14 +142,8 @@ def test_init_writes_settings_that_work(project, with_model):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (
-            MINIMAL + "    windw: 1d\n",
-            r'unknown key "monitors\[0\].windw". The closest is "window"',
-        ),
-        (
-            MINIMAL.replace("path: p", "pth: p"),
-            'predictions: .*unknown key "pth". The closest is "path"',
-        ),
+        (MINIMAL + "    windw: 1d\n", r'unknown key "monitors\[0\].windw". The closest is "window"'),
+        (MINIMAL.replace("path: p", "pth: p"), 'predictions: .*unknown key "pth". The closest is "path"'),
         (MINIMAL.replace("xgboost", "xgbost"), 'The closest is "xgboost"'),
         (MINIMAL.replace("    task: binary\n", ""), r'"monitors\[0\].task" is required'),
         (MINIMAL + "    window: daily\n", "no length of time"),
@@ -169,10 +154,7 @@ def test_init_writes_settings_that_work(project, with_model):
         (MINIMAL + "reports: [{monitor: a, cron: '0 7 * * funday', to: x}]\n", "not a weekday"),
         (
             "a: &a [x, x, x, x, x, x, x, x, x]\n"
-            + "".join(
-                f"{b}: &{b} [{f'*{a}, ' * 9}]\n"
-                for a, b in zip("abcdefgh", "bcdefghi", strict=True)
-            ),
+            + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)),
             "over 500,000 values",
         ),
         ("[" * 5000, "nests too deeply|not valid YAML"),
@@ -195,9 +177,7 @@ def test_secrets_reach_no_output(project, monkeypatch):
         "cursor": "id",
     }
     project.configure(predictions=source)
-    results = [
-        command("--verbose", *words, cwd=project.folder) for words in (["check"], ["run", "--once"])
-    ]
+    results = [command("--verbose", *words, cwd=project.folder) for words in (["check"], ["run", "--once"])]
     assert [result.returncode for result in results] == [1, 1]
     assert "hunter2" not in "".join(r.stdout + r.stderr for r in results) + project.status().error
 
@@ -215,6 +195,6 @@ def test_secrets_reach_no_output(project, monkeypatch):
 )
 def test_cron_lines_mean_what_they_do_in_cron(line, expected):
     friday = datetime(2024, 3, 8, 12, tzinfo=UTC)
-    assert cron_trigger(line, ZoneInfo("Asia/Tokyo")).get_next_fire_time(
-        None, friday
-    ) == pd.Timestamp(expected, tz="Asia/Tokyo")
+    assert cron_trigger(line, ZoneInfo("Asia/Tokyo")).get_next_fire_time(None, friday) == pd.Timestamp(
+        expected, tz="Asia/Tokyo"
+    )

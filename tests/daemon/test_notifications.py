@@ -59,13 +59,9 @@ def test_a_receiver_that_was_down_gets_both_messages_in_order(project, receiver,
     assert receiver.url not in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("route", "sent"), [({"monitors": ["other"]}, 0), ({"min_severity": "info"}, 2)]
-)
+@pytest.mark.parametrize(("route", "sent"), [({"monitors": ["other"]}, 0), ({"min_severity": "info"}, 2)])
 def test_routing_by_monitor_and_severity(project, receiver, route, sent):
-    project.configure(
-        checks=["loss_attribution", {"type": "estimated_performance", "min_change": 0.02}]
-    )
+    project.configure(checks=["loss_attribution", {"type": "estimated_performance", "min_change": 0.02}])
     other = project.monitor | {"name": "other", "checks": []}
     notifying(project.configure(top={"monitors": [project.monitor, other]}), receiver, **route).log(
         FAULTY[FAULTY["day"] < 25]
@@ -75,9 +71,7 @@ def test_routing_by_monitor_and_severity(project, receiver, route, sent):
 
 def test_a_silence_holds_messages_back_and_accepting_ends_the_incident(project, receiver):
     [incident] = project.log(OPEN).run().incidents("critical")
-    project.query(
-        lambda connection, own: records.silence(connection, incident["id"], timedelta(hours=1))
-    )
+    project.query(lambda connection, own: records.silence(connection, incident["id"], timedelta(hours=1)))
     notifying(project, receiver).run()
     assert events(receiver) == []
     for words in (["silence", incident["id"], "--for", "0s"], ["acknowledge", incident["id"]]):
@@ -125,7 +119,5 @@ def test_mentions_and_markup_in_a_name_stay_text_in_chat(project, receiver):
     route = {"type": "apprise", "url": receiver.url.replace("http", "json")}
     project.configure(feature_groups={name: ["plan"]}, top={"notify": [route]}).log(OPEN).run()
     [body] = receiver.bodies
-    assert not any(
-        live in body["title"] + body["message"] for live in ("<!channel>", "@here", "<b>")
-    )
+    assert not any(live in body["title"] + body["message"] for live in ("<!channel>", "@here", "<b>"))
     assert name in body["message"].replace("\u200b", "")

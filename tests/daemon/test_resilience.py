@@ -72,11 +72,7 @@ for line in sys.stdin:
     assert len(states) > 5, "the kills did not land in different places"
     assert same_history(rough.run().history(), calm.history())
     assert essence(rough) == essence(calm)
-    assert (
-        len({body["id"] for body in receiver.bodies})
-        == len(calm.incidents("critical", "warning"))
-        == 1
-    )
+    assert len({body["id"] for body in receiver.bodies}) == len(calm.incidents("critical", "warning")) == 1
 
 
 def start_over(daemon, db):
@@ -97,9 +93,7 @@ def progress(project):
 def test_sigterm_stops_cleanly_and_sighup_takes_only_good_settings(project):
     project.log(ROWS[:600])
     with serving(project) as (process, url, log):
-        eventually(
-            lambda: 'shapley_monitor_loss{monitor="risk"}' in httpx.get(f"{url}/metrics").text
-        )
+        eventually(lambda: 'shapley_monitor_loss{monitor="risk"}' in httpx.get(f"{url}/metrics").text)
         project.configure(windoe="1h")
         process.send_signal(signal.SIGHUP)
         eventually(lambda: "Keeping the old settings" in log())
@@ -137,11 +131,7 @@ def test_a_source_going_away_loses_nothing(project):
     with serving(project) as (_, url, log):
         eventually(lambda: project.status() and labelled(project) == 900)
         (project.folder / "scores").rename(project.folder / "away")
-        eventually(
-            lambda: (
-                'shapley_monitor_failing{monitor="risk"} 1.0' in httpx.get(f"{url}/metrics").text
-            )
-        )
+        eventually(lambda: 'shapley_monitor_failing{monitor="risk"} 1.0' in httpx.get(f"{url}/metrics").text)
         (project.folder / "away").rename(project.folder / "scores")
         project.log(ROWS[900:1800])
         eventually(lambda: labelled(project) == 1800 and "working again" in log())
@@ -178,12 +168,7 @@ def test_two_daemons_share_a_monitor_and_one_takes_over(tmp_path, postgres, rece
 
 def test_dask_with_a_worker_killed_midway_gives_the_local_history(tmp_path, project, monkeypatch):
     monkeypatch.setattr(explain, "BATCH_ROWS", 600)
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "dashboard_address": None,
-        "host": "127.0.0.1",
-    }
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         victims, done = list(client.run(os.getpid).values())[:1], []
 

@@ -29,15 +29,11 @@ def rebuild(project, reread=False):
 
 def test_the_migration_gives_the_schema_that_the_code_uses(stored):
     stored.run()
-    assert (
-        stored.query(lambda c, own: compare_metadata(MigrationContext.configure(c), metadata)) == []
-    )
+    assert stored.query(lambda c, own: compare_metadata(MigrationContext.configure(c), metadata)) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(stored):
-    stored.run().query(
-        lambda c, own: c.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    )
+    stored.run().query(lambda c, own: c.execute(text("UPDATE alembic_version SET version_num = '9999'")))
     with pytest.raises(InputError, match="newer release"):
         stored.run()
 
@@ -49,12 +45,8 @@ def test_history_agrees_with_scikit_learn_and_adds_up(stored):
         assert entry["start"] == day["timestamp"].min().isoformat()
         assert (entry["rows"], entry["labelled"]) == (300, 300)
         assert entry["loss"] == pytest.approx(metrics.log_loss(day["label"], day["score"]), 1e-5)
-        assert entry["metrics"]["auc"] == pytest.approx(
-            metrics.roc_auc_score(day["label"], day["score"])
-        )
-        assert sum(entry["contributions"].values()) == pytest.approx(
-            entry["loss"] - entry["base_loss"]
-        )
+        assert entry["metrics"]["auc"] == pytest.approx(metrics.roc_auc_score(day["label"], day["score"]))
+        assert sum(entry["contributions"].values()) == pytest.approx(entry["loss"] - entry["base_loss"])
     plain = "SELECT sum(value) FROM contributions WHERE feature = 'debt'"
     total = stored.query(lambda connection, own: connection.scalar(text(plain)))
     assert total == pytest.approx(sum(entry["contributions"]["debt"] for entry in history))
@@ -63,9 +55,7 @@ def test_history_agrees_with_scikit_learn_and_adds_up(stored):
 def test_contributions_are_the_explainers(project):
     rows, reference = stream(1), pd.read_parquet(project.folder / "reference.parquet")
     [entry] = project.configure(background_rows=len(reference)).log(rows).run().history()
-    expected = (
-        LossExplainer(model(), reference[FEATURES]).explain(rows, rows["label"]).values.mean(0)
-    )
+    expected = LossExplainer(model(), reference[FEATURES]).explain(rows, rows["label"]).values.mean(0)
     np.testing.assert_allclose(list(entry["contributions"].values()), expected, atol=1e-6)
 
 
@@ -73,14 +63,8 @@ def test_contributions_are_the_explainers(project):
 @given(seed=st.integers(0, 10_000), cap=st.sampled_from([None, 40]))
 def test_any_batching_and_order_gives_the_same_history(tmp_path_factory, new_database, seed, cap):
     rng, rows = np.random.default_rng(seed), stream(3, 90)
-    options = {
-        "explain_rows": cap,
-        "checks": [],
-        "columns": {"prediction": "score", "label_time": "at"},
-    }
-    tidy, messy = (
-        Project(tmp_path_factory.mktemp("p"), database=new_database(), **options) for _ in "ab"
-    )
+    options = {"explain_rows": cap, "checks": [], "columns": {"prediction": "score", "label_time": "at"}}
+    tidy, messy = (Project(tmp_path_factory.mktemp("p"), database=new_database(), **options) for _ in "ab")
 
     def label(project, part):
         path = project.folder / "labels.csv"
@@ -89,18 +73,12 @@ def test_any_batching_and_order_gives_the_same_history(tmp_path_factory, new_dat
     rows["at"] = "2024-05-02"
     label(tidy.log(rows.drop(columns="at"), labels=False), rows)
     # Wrong labels that are corrected, and earlier versions of rows, some in another window.
-    wrong = rows.sample(40, random_state=seed).assign(
-        label=lambda r: 1 - r["label"], at="2024-05-01"
-    )
+    wrong = rows.sample(40, random_state=seed).assign(label=lambda r: 1 - r["label"], at="2024-05-01")
     drafts = rows[90:].sample(30, random_state=seed).assign(debt=9.0)
     drafts["timestamp"] -= pd.Timedelta(hours=11)
-    predictions = (
-        pd.concat([rows, drafts, rows[::7]]).drop(columns="at").sample(frac=1, random_state=seed)
-    )
+    predictions = pd.concat([rows, drafts, rows[::7]]).drop(columns="at").sample(frac=1, random_state=seed)
     labels = pd.concat([rows, wrong, rows[::5]]).sample(frac=1, random_state=seed + 1)
-    parts = [("rows", predictions[n::6]) for n in range(6)] + [
-        ("labels", labels[n::6]) for n in range(6)
-    ]
+    parts = [("rows", predictions[n::6]) for n in range(6)] + [("labels", labels[n::6]) for n in range(6)]
     with messy.daemon() as daemon:
         for at in rng.permutation(len(parts)):
             kind, part = parts[at]
@@ -182,9 +160,7 @@ def test_a_replaced_model_starts_a_series_and_old_labels_still_land(stored):
     model(depth=1).save_model(stored.folder / "model.json")
     history = stored.log(new).label(old).run().history()
     assert [len({entry["series"] for entry in part}) for part in (history[:10], history)] == [1, 2]
-    assert history[0]["loss"] == pytest.approx(
-        metrics.log_loss(old["label"][:300], old["score"][:300]), 1e-5
-    )
+    assert history[0]["loss"] == pytest.approx(metrics.log_loss(old["label"][:300], old["score"][:300]), 1e-5)
     assert stored.incidents() == []
     rebuild(stored)
     assert same_history(stored.history(), history)
@@ -194,9 +170,7 @@ def test_a_version_column_picks_each_rows_model(stored):
     for depth in (1, 3):
         model(depth=depth).save_model(stored.folder / f"v{depth}.json")
     rows = stream(8)
-    rows = pd.concat(
-        [scored(rows[::2], depth=1).assign(release="v1"), rows[1::2].assign(release="v3")]
-    )
+    rows = pd.concat([scored(rows[::2], depth=1).assign(release="v1"), rows[1::2].assign(release="v3")])
     columns = {"prediction": "score", "version": "release"}
     stored.configure(model={"type": "xgboost", "path": "{version}.json"}, columns=columns)
     history = stored.log(rows).run().history()
@@ -242,9 +216,7 @@ def test_without_a_reference_the_first_windows_serve_whatever_the_polling(tmp_pa
 def test_a_restart_without_the_reference_uses_the_stored_copy(stored):
     stored.log(stream(1)).run()
     (stored.folder / "reference.parquet").unlink()
-    assert (
-        len({entry["series"] for entry in stored.log(stream(1, first_day=1)).run().history()}) == 1
-    )
+    assert len({entry["series"] for entry in stored.log(stream(1, first_day=1)).run().history()}) == 1
 
 
 def test_one_process_has_a_monitor_at_a_time(stored):

@@ -45,9 +45,7 @@ def test_a_constant_column_drifts_only_when_it_gains_a_value(project):
     rewrite_reference(project, lambda rows: rows.assign(noise=1.0))
     project.log(stream(8, fault=lambda rows: rows.assign(noise=1.0))).run()
     assert project.incidents() == []
-    project.log(
-        stream(3, first_day=8, fault=lambda rows: rows.assign(noise=1.0 + rows.index % 2))
-    ).run()
+    project.log(stream(3, first_day=8, fault=lambda rows: rows.assign(noise=1.0 + rows.index % 2))).run()
     assert '"noise"' in summaries(project, "drift")
 
 
@@ -55,9 +53,7 @@ def test_a_constant_column_drifts_only_when_it_gains_a_value(project):
 def test_nulls_are_flagged_by_name_and_their_rows_still_count(project, share, words):
     fault = during(8, 9, "age", lambda column: column.mask(column.index % 10 < 10 * share))
     last = project.log(stream(9, fault=fault)).run().history()[-1]
-    assert f'"age" is missing in {words} of rows since 2024-03-12' in summaries(
-        project, "data_quality"
-    )
+    assert f'"age" is missing in {words} of rows since 2024-03-12' in summaries(project, "data_quality")
     assert (last["labelled"], len(last["contributions"])) == (300, 5)
 
 
@@ -82,12 +78,8 @@ def test_nullable_types_shuffled_columns_and_an_extra_one_change_nothing(tmp_pat
     rows = stream(3, fault=during(1, 2, "age", lambda column: column.mask(column > 75)))
     odd = rows.convert_dtypes().astype({"plan": "category", "label": "boolean"})
     project.log(rows[:300]).log(odd[300:600][odd.columns[::-1]].assign(extra="x"))
-    project.log(odd[600:].rename(columns={"debt": "Debt", "id": "ID"}), labels=False).label(
-        odd[600:]
-    )
-    assert same_history(
-        project.run().history(), Project(tmp_path / "plain").log(rows).run().history()
-    )
+    project.log(odd[600:].rename(columns={"debt": "Debt", "id": "ID"}), labels=False).label(odd[600:])
+    assert same_history(project.run().history(), Project(tmp_path / "plain").log(rows).run().history())
 
 
 @pytest.mark.parametrize("words", [("no", "yes"), ("<=50K", ">50K")])
@@ -106,9 +98,7 @@ def test_an_unseen_category_is_reported_and_scored_as_missing(project):
     rows = stream(3, fault=during(2, 3, "plan", lambda column: column.replace({"plus": "gold"})))
     last = project.log(rows).run().history()[-1]
     assert 'categories that the model never saw ("gold") in 2' in summaries(project, "data_quality")
-    assert last["loss"] == pytest.approx(
-        metrics.log_loss(rows["label"][600:], rows["score"][600:]), 1e-5
-    )
+    assert last["loss"] == pytest.approx(metrics.log_loss(rows["label"][600:], rows["score"][600:]), 1e-5)
     assert project.incidents(check="model_mismatch") == []
 
 
@@ -177,9 +167,7 @@ def test_no_rows_are_no_data_and_a_header_alone_is_no_error(project):
 def test_huge_windows_alert_on_size_not_significance(project, shift, drifts):
     rows = stream(2, 200_000, fault=during(0, 2, "noise", lambda column: column + shift))
     project.log(rows.assign(id=rows.index), labels=False).run()
-    assert [(i["check"], i["severity"]) for i in project.incidents()] == [
-        ("drift", "info")
-    ] * drifts
+    assert [(i["check"], i["severity"]) for i in project.incidents()] == [("drift", "info")] * drifts
 
 
 def test_a_window_of_eight_rows_is_marked_and_not_judged(project):
@@ -205,16 +193,12 @@ def test_rounded_scores_are_no_mismatch(project):
 
 def test_weights_count_as_repeated_rows(project):
     rows = stream(1).assign(w=lambda own: own.index % 3)
-    [entry] = (
-        project.configure(columns={"prediction": "score", "weight": "w"}).log(rows).run().history()
-    )
+    [entry] = project.configure(columns={"prediction": "score", "weight": "w"}).log(rows).run().history()
     for found, measure in (
         (entry["loss"], metrics.log_loss),
         (entry["metrics"]["auc"], metrics.roc_auc_score),
     ):
-        assert found == pytest.approx(
-            measure(rows["label"], rows["score"], sample_weight=rows["w"]), 1e-5
-        )
+        assert found == pytest.approx(measure(rows["label"], rows["score"], sample_weight=rows["w"]), 1e-5)
 
 
 def test_features_may_come_as_one_json_column(tmp_path, project):
@@ -224,8 +208,7 @@ def test_features_may_come_as_one_json_column(tmp_path, project):
     )
     project.configure(columns={"prediction": "score", "features": "inputs"})
     rewrite_reference(
-        project,
-        lambda own: own.drop(columns=FEATURES).assign(inputs=own[FEATURES].to_dict("records")),
+        project, lambda own: own.drop(columns=FEATURES).assign(inputs=own[FEATURES].to_dict("records"))
     )
     assert same_history(
         project.log(packed).run().history(), Project(tmp_path / "plain").log(rows).run().history()
@@ -235,23 +218,11 @@ def test_features_may_come_as_one_json_column(tmp_path, project):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (
-            lambda rows: rows.rename(columns={"debt": "debts"}),
-            '0001.parquet has no column "debt".*"debts"',
-        ),
-        (
-            lambda rows: rows.assign(age="old"),
-            'column "age" holds "old", but the model needs numbers',
-        ),
-        (
-            lambda rows: rows.assign(plan=7),
-            'column "plan" holds "7", but the model needs categories',
-        ),
+        (lambda rows: rows.rename(columns={"debt": "debts"}), '0001.parquet has no column "debt".*"debts"'),
+        (lambda rows: rows.assign(age="old"), 'column "age" holds "old", but the model needs numbers'),
+        (lambda rows: rows.assign(plan=7), 'column "plan" holds "7", but the model needs categories'),
         (lambda rows: rows.assign(timestamp="noon"), 'column "timestamp" holds "noon", not times'),
-        (
-            lambda rows: rows.assign(timestamp="01/12/2017"),
-            "day-first or month-first. Set time_format",
-        ),
+        (lambda rows: rows.assign(timestamp="01/12/2017"), "day-first or month-first. Set time_format"),
     ],
 )
 def test_a_wrong_layout_is_refused_by_name_and_nothing_is_lost(project, spoil, message):
@@ -270,10 +241,7 @@ def test_a_file_that_is_no_model_is_refused_before_any_row_is_read(project):
 
 def test_one_bad_file_or_monitor_stops_no_other(project):
     (project.folder / "scores" / "0000.parquet").write_text("not parquet")
-    broken = project.monitor | {
-        "name": "broken",
-        "model": {"type": "xgboost", "path": "absent.json"},
-    }
+    broken = project.monitor | {"name": "broken", "model": {"type": "xgboost", "path": "absent.json"}}
     project.configure(top={"monitors": [project.monitor, broken]}).log(stream(2))
     assert len(project.run(fails="0000.parquet is not a Parquet file.*absent.json").history()) == 2
 
@@ -299,7 +267,5 @@ def test_with_no_model_a_surrogate_explains_the_logged_loss(tmp_path, project):
     exact = Project(tmp_path / "exact").log(rows).run().history()[0]
     assert entry["loss"] == pytest.approx(exact["loss"], 1e-5)
     assert sum(entry["contributions"].values()) == pytest.approx(entry["loss"] - entry["base_loss"])
-    assert entry["contributions"] == pytest.approx(
-        exact["contributions"] | {"(unexplained)": 0}, abs=0.015
-    )
+    assert entry["contributions"] == pytest.approx(exact["contributions"] | {"(unexplained)": 0}, abs=0.015)
     assert model().n_features_in_ == len(entry["contributions"]) - 1

@@ -5,17 +5,7 @@ import pandas as pd
 import pytest
 
 from monitor import analyze, records
-from tests.world import (
-    FEATURES,
-    Project,
-    day_of,
-    during,
-    model,
-    model_inputs,
-    shuffled,
-    stream,
-    swapped,
-)
+from tests.world import FEATURES, Project, day_of, during, model, model_inputs, shuffled, stream, swapped
 
 ONSET = 20
 
@@ -73,13 +63,9 @@ def test_sampled_attributions():
         stream(16, 200, fault=during(10, 99, "plan", swapped)),
         stream(8, 100, seed=3, first_day=-8),
     )
-    found = analyze(
-        predict, reference, live, task="binary", features=FEATURES, explain_rows=150
-    ).incidents
+    found = analyze(predict, reference, live, task="binary", features=FEATURES, explain_rows=150).incidents
     assert [
-        (i["culprits"][0]["feature"], day_of(i["onset"]))
-        for i in found
-        if i["severity"] == "critical"
+        (i["culprits"][0]["feature"], day_of(i["onset"])) for i in found if i["severity"] == "critical"
     ] == [("plan", 10)]
 
 
@@ -103,9 +89,7 @@ def test_two_separate_faults_are_both_reported(project):
 
 def test_two_faults_with_one_onset_share_a_page(project):
     first, second = during(ONSET, 99, "debt", shuffled), during(ONSET, 99, "plan", swapped)
-    [page] = (
-        project.log(stream(28, fault=lambda rows: second(first(rows)))).run().incidents("critical")
-    )
+    [page] = project.log(stream(28, fault=lambda rows: second(first(rows)))).run().incidents("critical")
     assert {culprit["feature"] for culprit in page["culprits"]} >= {"debt", "plan"}
 
 
@@ -147,9 +131,7 @@ def test_a_harder_population_is_no_fault(project):
 
 def test_a_broken_feature_that_the_model_ignores_warns_but_does_not_page(project):
     project.log(stream(30, fault=during(ONSET, 99, "noise", lambda column: column * np.nan))).run()
-    assert [incident["check"] for incident in project.incidents("critical", "warning")] == [
-        "data_quality"
-    ]
+    assert [incident["check"] for incident in project.incidents("critical", "warning")] == ["data_quality"]
 
 
 def test_a_weekly_rhythm_is_no_fault_and_hides_none(project):
@@ -210,11 +192,7 @@ def test_a_monitor_that_only_ever_gets_some_labels_is_still_judged(project):
 def test_labels_that_come_out_of_order_page_once(project):
     rows = stream(30, fault=during(ONSET, 99, "plan", swapped))
     project.log(rows, labels=False)
-    for part in (
-        rows[rows["day"] % 3 == 2],
-        rows[rows["day"] % 3 == 0],
-        rows[rows["day"] % 3 == 1],
-    ):
+    for part in (rows[rows["day"] % 3 == 2], rows[rows["day"] % 3 == 0], rows[rows["day"] % 3 == 1]):
         project.label(part).run()
     assert [(feature, state) for feature, _, state in pages(project)] == [("plan", "open")]
 
@@ -247,9 +225,6 @@ def test_an_overall_page_names_the_segment_that_bears_the_cost(project):
         )
 
     [page] = (
-        project.configure(segments=["region"])
-        .log(stream(30, 1000, fault=fault))
-        .run()
-        .incidents("critical")
+        project.configure(segments=["region"]).log(stream(30, 1000, fault=fault)).run().incidents("critical")
     )
     assert page["summary"].endswith("It lies mostly in region=south.")

@@ -36,10 +36,7 @@ def test_classifier_metrics_agree_with_scikit_learn(seed, classes):
     label, weight = (rng.random(300)[:, None] > chance.cumsum(1)).sum(1), rng.random(300)
     truth, decided = np.eye(classes)[label], chance.argmax(1)
     ours = classifier_metrics(chance, truth * weight[:, None], 0.5)
-    by, scores = (
-        {"sample_weight": weight},
-        (label, chance[:, 1]) if classes == 2 else (truth, chance),
-    )
+    by, scores = ({"sample_weight": weight}, (label, chance[:, 1]) if classes == 2 else (truth, chance))
     mean = {"average": "binary" if classes == 2 else "macro"} | by
     expected = {
         "auc": metrics.roc_auc_score(*scores, **by),
@@ -87,9 +84,7 @@ def test_distances_agree_with_scipy(shift, scale):
     assert wasserstein == pytest.approx(stats.wasserstein_distance(old[:, 0], new[:, 0]), abs=0.015)
     counts = np.array([np.histogram(own, [-99, -1, 0, 1, 99])[0] + 500 for own in (new, old)])
     _, jensen_shannon, cramer = distances.of_counts(counts[:1], counts[1:])[0]
-    assert jensen_shannon == pytest.approx(
-        spatial.distance.jensenshannon(*counts, base=2), abs=3e-3
-    )
+    assert jensen_shannon == pytest.approx(spatial.distance.jensenshannon(*counts, base=2), abs=3e-3)
     assert cramer == pytest.approx(stats.contingency.association(counts), abs=3e-3)
 
 
@@ -142,9 +137,7 @@ def test_a_broken_limit_is_critical_and_ends(project):
     ("checks", "expected"), [(["performance"], 1), (["loss_attribution", "performance"], 0)]
 )
 def test_a_change_in_performance_warns_unless_a_page_explains_it(project, checks, expected):
-    project.configure(checks=checks).log(
-        stream(24, 600, fault=during(15, 99, "debt", shuffled))
-    ).run()
+    project.configure(checks=checks).log(stream(24, 600, fault=during(15, 99, "debt", shuffled))).run()
     assert found(project, "performance") == [("warning", 15, "open")] * expected
 
 
@@ -155,18 +148,12 @@ def test_a_change_in_performance_warns_unless_a_page_explains_it(project, checks
             during(15, 20, "noise", lambda column: column + 99),
             '"noise" is outside the reference\'s range in 100%',
         ),
-        (
-            during(15, 20, "noise", lambda column: column * 0),
-            '"noise" holds one and the same value in 100%',
-        ),
+        (during(15, 20, "noise", lambda column: column * 0), '"noise" holds one and the same value in 100%'),
         (
             lambda rows: rows[~rows["day"].between(15, 19) | (rows.index % 10 == 9)],
             "had 30 rows where 300 to 300",
         ),
-        (
-            lambda rows: pd.concat([rows, rows[rows["day"].between(15, 19)][::4]]),
-            "more than once, for 25%",
-        ),
+        (lambda rows: pd.concat([rows, rows[rows["day"].between(15, 19)][::4]]), "more than once, for 25%"),
     ],
 )
 def test_a_broken_pipeline_warns_once_and_recovers(project, spoil, words):
@@ -177,23 +164,15 @@ def test_a_broken_pipeline_warns_once_and_recovers(project, spoil, words):
 
 def test_quiet_weekends_are_no_fault_in_volume(project):
     rows = stream(30, 400)
-    assert (
-        project.log(rows[(rows["day"] % 7 < 5) | (rows.index % 8 == 7)]).run().incidents("warning")
-        == []
-    )
+    assert project.log(rows[(rows["day"] % 7 < 5) | (rows.index % 8 == 7)]).run().incidents("warning") == []
 
 
 @pytest.mark.parametrize("distance", distances.DISTANCES)
 def test_drift_needs_no_labels_and_ranks_by_what_the_model_makes_of_it(project, distance):
-    ignored, used = (
-        during(8, 99, "noise", lambda c: c + 3),
-        during(8, 99, "income", lambda c: c + 1),
-    )
+    ignored, used = (during(8, 99, "noise", lambda c: c + 3), during(8, 99, "income", lambda c: c + 1))
     project.configure(checks=[{"type": "drift", "distance": distance}])
     [incident] = (
-        project.log(stream(12, fault=lambda rows: used(ignored(rows))), labels=False)
-        .run()
-        .incidents()
+        project.log(stream(12, fault=lambda rows: used(ignored(rows))), labels=False).run().incidents()
     )
     names = [culprit["feature"] for culprit in incident["culprits"]]
     assert (incident["severity"], day_of(incident["onset"]), names[0], "noise" in names) == (
@@ -207,9 +186,7 @@ def test_drift_needs_no_labels_and_ranks_by_what_the_model_makes_of_it(project, 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_estimates_come_before_labels_and_are_close(tmp_path, task):
     project, rows = Project(tmp_path, task), stream(3, 3000, task=task)
-    expected = [
-        e["metrics"]["expected_loss"] for e in project.log(rows, labels=False).run().history()
-    ]
+    expected = [e["metrics"]["expected_loss"] for e in project.log(rows, labels=False).run().history()]
     assert np.mean(expected) == pytest.approx(
         np.mean([e["loss"] for e in project.label(rows).run().history()]), 0.06
     )
@@ -217,13 +194,7 @@ def test_estimates_come_before_labels_and_are_close(tmp_path, task):
 
 def test_labels_that_disagree_with_the_estimate_are_noted_when_they_come(project):
     rows = stream(22, 600, fault=during(15, 99, "plan", swapped))
-    assert (
-        project.configure(checks=["estimated_performance"])
-        .log(rows, labels=False)
-        .run()
-        .incidents()
-        == []
-    )
+    assert project.configure(checks=["estimated_performance"]).log(rows, labels=False).run().incidents() == []
     assert found(project.label(rows).run(), "estimated_performance") == [("info", 15, "open")]
 
 
@@ -231,26 +202,17 @@ def test_fairness_is_quiet_for_like_groups_and_names_a_disadvantaged_one(project
     rows = stream(
         20,
         600,
-        fault=lambda own: own.assign(
-            debt=own["debt"] - 2 * (own["day"] >= 10) * (own["region"] == "south")
-        ),
+        fault=lambda own: own.assign(debt=own["debt"] - 2 * (own["day"] >= 10) * (own["region"] == "south")),
     )
     project.configure(checks=[{"type": "fairness", "column": "region"}])
     assert project.log(rows[rows["day"] < 10]).run().incidents() == []
     odds, impact = sorted(
-        project.log(rows[rows["day"] >= 10]).run().incidents(),
-        key=lambda i: i["summary"],
-        reverse=True,
+        project.log(rows[rows["day"] >= 10]).run().incidents(), key=lambda i: i["summary"], reverse=True
     )
     rates = (rows[rows["day"] >= 13]["score"] >= 0.5).groupby(rows["region"]).mean()
     assert impact["evidence"]["value"] == pytest.approx(rates.min() / rates.max())
-    assert (
-        impact["evidence"]["low"] < impact["evidence"]["value"] < impact["evidence"]["high"] < 0.8
-    )
-    assert (impact["evidence"]["groups"][0], odds["evidence"]["name"]) == (
-        "south",
-        "equalized odds gap",
-    )
+    assert impact["evidence"]["low"] < impact["evidence"]["value"] < impact["evidence"]["high"] < 0.8
+    assert (impact["evidence"]["groups"][0], odds["evidence"]["name"]) == ("south", "equalized odds gap")
 
 
 def test_constraints_on_direction_and_share(project):
@@ -258,17 +220,11 @@ def test_constraints_on_direction_and_share(project):
         {"feature": "debt", "direction": "increasing", "min_share": 0.1},
         {"feature": "noise", "max_share": 0.05},
     ]
-    false = [
-        {"feature": "income", "direction": "increasing"},
-        {"feature": "plan", "max_share": 0.05},
-    ]
+    false = [{"feature": "income", "direction": "increasing"}, {"feature": "plan", "max_share": 0.05}]
     project.configure(checks=[{"type": "constraints", "rules": true + false}]).log(
         stream(4), labels=False
     ).run()
-    assert [incident["culprits"][0]["feature"] for incident in project.incidents()] == [
-        "income",
-        "plan",
-    ]
+    assert [incident["culprits"][0]["feature"] for incident in project.incidents()] == ["income", "plan"]
 
 
 @pytest.mark.parametrize(
@@ -290,12 +246,9 @@ def test_freshness(days_ago, keys):
     }
     last_labelled = days_ago.get("labels_arrived", 0) + 2
     windows = [
-        Window(now - n * day, now - (n - 1) * day, 50, 50 * (n >= last_labelled))
-        for n in range(60, 0, -1)
+        Window(now - n * day, now - (n - 1) * day, 50, 50 * (n >= last_labelled)) for n in range(60, 0, -1)
     ]
-    history = History(
-        None, windows, Windowing(day, ZoneInfo("UTC")), Status(now, now - 99 * day, **times)
-    )
+    history = History(None, windows, Windowing(day, ZoneInfo("UTC")), Status(now, now - 99 * day, **times))
     assert [finding.key for finding in Freshness().evaluate(history)] == keys
 
 
@@ -308,9 +261,7 @@ def test_a_check_that_fails_resolves_nothing_and_stops_no_other(project):
 
     rows = stream(
         26,
-        fault=lambda own: during(20, 99, "plan", swapped)(
-            during(5, 12, "noise", lambda c: c * np.nan)(own)
-        ),
+        fault=lambda own: during(20, 99, "plan", swapped)(during(5, 12, "noise", lambda c: c * np.nan)(own)),
     )
     project.log(rows[rows["day"] < 10]).run().log(rows[rows["day"] >= 10])
     with project.daemon() as daemon:

@@ -37,9 +37,7 @@ def test_html_is_one_file_in_which_names_stay_text(ran):
     assert "<script" not in html
     assert not re.search(r'(src|href)="(?!data:)', html)
     assert escape("<script>alert(1)</script>") in html
-    pictures = [
-        base64.b64decode(data).decode() for data in re.findall(r'svg\+xml;base64,([^"]+)', html)
-    ]
+    pictures = [base64.b64decode(data).decode() for data in re.findall(r'svg\+xml;base64,([^"]+)', html)]
     assert any(">a.b[0]<" in svg for svg in pictures)
     assert not any("<script" in svg for svg in pictures)
     assert re.findall("<h2>(.*)</h2>", html) == [
@@ -64,9 +62,7 @@ def test_markdown_has_its_pictures_beside_it(ran):
 
 def test_word_opens_and_has_text_tables_and_pictures(ran):
     document = docx.Document(
-        io.BytesIO(
-            written(ran, "r.bin", "--format", "docx", "--sections", "summary,shap_summary,local")
-        )
+        io.BytesIO(written(ran, "r.bin", "--format", "docx", "--sections", "summary,shap_summary,local"))
     )
     assert '"<script>alert(1)</script>" has added' in " ".join(
         paragraph.text for paragraph in document.paragraphs
@@ -78,9 +74,7 @@ def test_a_template_of_ones_own(ran):
     (ran.folder / "own.html").write_text(
         '{% from "blocks.html" import blocks %}ACME {{ blocks(report.parts[0].blocks) }}'
     )
-    html = written(
-        ran, "own-report.html", "--template", "own.html", "--sections", "summary"
-    ).decode()
+    html = written(ran, "own-report.html", "--template", "own.html", "--sections", "summary").decode()
     assert html.startswith("ACME")
     assert "&lt;script&gt;" in html
 
@@ -95,29 +89,18 @@ def test_a_section_that_fails_does_not_lose_the_report(ran):
         sections = [("broken", Broken()), *load_sections(["comparison", "summary"], ran.folder)]
         report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, timedelta(days=7))
     text = render(report, "md", "r.md")["r.md"].decode()
-    assert re.search(
-        "(?s)This section failed: KeyError.*Does not apply.*The model is being hurt", text
-    )
+    assert re.search("(?s)This section failed: KeyError.*Does not apply.*The model is being hurt", text)
 
 
 def test_missed_runs_make_one_report_which_is_stored_and_sent(stored, receiver, s3):
     folder = f"s3://logs/{stored.folder.parent.name}"
-    schedule = {
-        "monitor": "risk",
-        "cron": "0 7 * * mon",
-        "timezone": "Asia/Tokyo",
-        "sections": ["summary"],
-    }
+    schedule = {"monitor": "risk", "cron": "0 7 * * mon", "timezone": "Asia/Tokyo", "sections": ["summary"]}
     schedule |= {"to": folder, "storage_options": s3, "notify": ["webhook"]}
-    stored.configure(
-        top={"reports": [schedule], "notify": [{"type": "webhook", "url": receiver.url}]}
-    )
+    stored.configure(top={"reports": [schedule], "notify": [{"type": "webhook", "url": receiver.url}]})
     stored.log(ROWS[:900]).run()
     assert receiver.bodies == []
     stored.query(
-        lambda c, own: c.execute(
-            update(report_runs).values(last_run=datetime(2024, 1, 3, tzinfo=UTC))
-        )
+        lambda c, own: c.execute(update(report_runs).values(last_run=datetime(2024, 1, 3, tzinfo=UTC)))
     )
     stored.run().run()
     [message], [file] = receiver.bodies, fsspec.open_files(f"{folder}/*", **s3)

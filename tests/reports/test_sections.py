@@ -27,9 +27,7 @@ def simulated(count, seed):
     rows = pd.DataFrame(rng.uniform(-1, 1, (count, 5)), columns=FEATURES[:5])
     rows["twin"] = rows["b"] + rng.normal(0, 0.2, count)
     rows["kind"] = pd.Categorical(rng.choice(["x", "y", "z"], count))
-    rows["timestamp"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(
-        np.arange(count) * 20 / count, "D"
-    )
+    rows["timestamp"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(count) * 20 / count, "D")
     return rows.assign(label=truth(rows) + rng.normal(0, 0.3, count), id=range(count))
 
 
@@ -44,18 +42,14 @@ def world():
         "monotone_constraints": {"a": 1},
     }
     fitted = xgboost.XGBRegressor(**options).fit(train[FEATURES].assign(twin=0.0), train["label"])
-    live = live.assign(
-        twin=live["twin"].to_numpy()[::-1], label=live["label"] + 2 * (live["a"] > 0.5)
-    )
+    live = live.assign(twin=live["twin"].to_numpy()[::-1], label=live["label"] + 2 * (live["a"] > 0.5))
     return analyze(fitted, reference, live, background_rows=200, columns={"id": "id"}), fitted, live
 
 
 def blocks(analysis, section, kind, title=""):
     found = analysis.show(section, period="30d").blocks
     assert not any("failed" in getattr(block, "text", "") for block in found), found
-    return [
-        block for block in found if isinstance(block, kind) and title in getattr(block, "title", "")
-    ]
+    return [block for block in found if isinstance(block, kind) and title in getattr(block, "title", "")]
 
 
 def values(chart, layer=-1):
@@ -65,18 +59,12 @@ def values(chart, layer=-1):
 def test_shap_summary_agrees_with_the_known_function_and_with_shap(world):
     analysis, fitted, live = world
     sizes = (
-        values(blocks(analysis, "shap_summary", Chart)[0])
-        .query("series == 'now'")
-        .set_index("name")["value"]
+        values(blocks(analysis, "shap_summary", Chart)[0]).query("series == 'now'").set_index("name")["value"]
     )
     assert (sizes["a"], sizes["idle"]) == (pytest.approx(1.5, abs=0.05), pytest.approx(0, abs=0.02))
     assert sizes.to_dict() == pytest.approx(
         dict(
-            zip(
-                FEATURES,
-                np.abs(shap.TreeExplainer(fitted).shap_values(live[FEATURES])).mean(0),
-                strict=True,
-            )
+            zip(FEATURES, np.abs(shap.TreeExplainer(fitted).shap_values(live[FEATURES])).mean(0), strict=True)
         ),
         abs=0.06,
     )
@@ -86,10 +74,7 @@ def test_dependence_finds_the_planted_interaction(world):
     [chart] = blocks(world[0], {"type": "dependence", "features": 4}, Chart, "b, now")
     dots = values(chart)
     assert chart.caption.startswith("Coloured by c,")
-    slopes = [
-        np.polyfit(own["value"], own["effect"], 1)[0]
-        for _, own in dots.groupby(dots["partner"] > 0)
-    ]
+    slopes = [np.polyfit(own["value"], own["effect"], 1)[0] for _, own in dots.groupby(dots["partner"] > 0)]
     assert slopes == pytest.approx([0.5, 1.5], abs=0.15)
 
 
@@ -101,9 +86,7 @@ def test_importance_agrees_with_scikit_learn_and_sees_the_idle_feature(world):
     theirs = inspection.permutation_importance(
         fitted, live[FEATURES], live["label"], scoring="neg_mean_squared_error", random_state=0
     ).importances_mean
-    assert table["permutation, now"][FEATURES].tolist() == pytest.approx(
-        theirs / theirs.max(), abs=0.02
-    )
+    assert table["permutation, now"][FEATURES].tolist() == pytest.approx(theirs / theirs.max(), abs=0.02)
     assert (table.loc["a"] == 1).all()
     assert (table.loc["idle"] < 0.01).all()
 
@@ -129,14 +112,11 @@ def test_residuals_show_where_outcomes_moved(world):
 def test_surrogates_are_faithful_and_find_where_the_loss_rose(world):
     tree, rules, rose = blocks(world[0], "surrogate", Table)
     assert all(
-        float(table.title.split()[-1]) > 0.7 and "idle" not in str(table.rows)
-        for table in (tree, rules)
+        float(table.title.split()[-1]) > 0.7 and "idle" not in str(table.rows) for table in (tree, rules)
     )
     assert float(re.search(r"a > ([\d.]+)", rose.rows[0][0])[1]) == pytest.approx(0.5, abs=0.03)
     assert rose.rows[0][-1] == pytest.approx(4, abs=0.5)
-    shape = values(
-        next(chart for chart in blocks(world[0], "surrogate", Chart) if chart.title == "a")
-    )
+    shape = values(next(chart for chart in blocks(world[0], "surrogate", Chart) if chart.title == "a"))
     assert np.polyfit(shape["x"], shape["value"], 1)[0] == pytest.approx(3, abs=0.1)
 
 
@@ -144,10 +124,7 @@ def test_local_explains_the_chosen_row(world):
     analysis, _, live = world
     row = live.loc[live["a"].idxmax()]
     section = {"type": "local", "row": int(row["id"]), "reasons": 2}
-    [reasons], [fit] = (
-        blocks(analysis, section, Table),
-        blocks(analysis, section, Chart, "Local linear"),
-    )
+    [reasons], [fit] = (blocks(analysis, section, Table), blocks(analysis, section, Chart, "Local linear"))
     assert (len(reasons.rows), reasons.rows[0][:3]) == (2, ["a", row["a"], "raises"])
     assert values(fit)["value"][0] == pytest.approx(3 * row["a"], abs=0.3)
 
@@ -172,20 +149,14 @@ def test_cohorts_split_by_the_strongest_reason_and_show_the_hurt_group(world):
 def test_correlations_show_the_broken_link(world):
     first, second, before, now, _ = blocks(world[0], "correlations", Table)[0].rows[0]
     assert ({first, second}, before > 0.9) == ({"b", "twin"}, True)
-    assert now == pytest.approx(
-        stats.spearmanr(world[2]["b"], world[2]["twin"]).statistic, abs=0.01
-    )
+    assert now == pytest.approx(stats.spearmanr(world[2]["b"], world[2]["twin"]).statistic, abs=0.01)
 
 
 def test_fairness_shows_a_planted_bias():
     live = stream(
-        7,
-        1000,
-        fault=lambda rows: rows.assign(debt=rows["debt"] - 1.5 * (rows["region"] == "south")),
+        7, 1000, fault=lambda rows: rows.assign(debt=rows["debt"] - 1.5 * (rows["region"] == "south"))
     )
-    analysis = analyze(
-        model(), stream(5, first_day=-5), live, segments=["region"], background_rows=50
-    )
+    analysis = analyze(model(), stream(5, first_day=-5), live, segments=["region"], background_rows=50)
     rates = (live["score"] >= 0.5).groupby(live["region"]).mean()
     assert {row[0]: row[3] for row in blocks(analysis, "fairness", Table)[0].rows} == pytest.approx(
         rates.to_dict()
@@ -201,11 +172,7 @@ def test_comparison_ranks_models_by_their_real_loss(tmp_path, task):
         {"stumps": {"type": "xgboost", "path": str(tmp_path / "stumps.json")}},
     )
     analysis = analyze(
-        model(task),
-        stream(5, first_day=-5, task=task),
-        live,
-        challengers=challengers,
-        background_rows=50,
+        model(task), stream(5, first_day=-5, task=task), live, challengers=challengers, background_rows=50
     )
     found = {row[0]: row[1] for row in blocks(analysis, "comparison", Table)[0].rows}
     measure = metrics.mean_squared_error if task == "regression" else metrics.log_loss
@@ -222,9 +189,9 @@ def test_degradation_dates_a_planted_trend_and_sees_none_in_a_flat_loss(world):
     live["label"] += np.random.default_rng(0).normal(0, np.sqrt(0.01 * days))
     analysis = analyze(world[1], simulated(3000, 1), live, background_rows=50)
     limit = analysis.history[0]["loss"] + 0.01 * 40
-    date = re.search(
-        r" on (\S+) ", blocks(analysis, {"type": "degradation", "limit": limit}, Text)[0].text
-    )[1]
+    date = re.search(r" on (\S+) ", blocks(analysis, {"type": "degradation", "limit": limit}, Text)[0].text)[
+        1
+    ]
     assert abs(pd.Timestamp(date) - pd.Timestamp("2024-02-10")).days <= 3
     assert "no clear rise" in blocks(world[0], {"type": "degradation", "limit": 9}, Text)[0].text
 

@@ -47,12 +47,10 @@ SAVED = {
     "all quoted.csv": csv(quoting=1).rstrip(),
     "packed.csv.gz": gzip.compress(csv().encode()),
     "packed.csv.zip": zipped(csv()),
-    "lines.jsonl": ROWS.to_json(
-        orient="records", lines=True, date_format="iso", double_precision=15
+    "lines.jsonl": ROWS.to_json(orient="records", lines=True, date_format="iso", double_precision=15),
+    "epoch.ndjson": ROWS.assign(timestamp=ROWS["timestamp"].astype("datetime64[ms]").astype(int)).to_json(
+        orient="records", lines=True, double_precision=15
     ),
-    "epoch.ndjson": ROWS.assign(
-        timestamp=ROWS["timestamp"].astype("datetime64[ms]").astype(int)
-    ).to_json(orient="records", lines=True, double_precision=15),
 }
 
 
@@ -79,9 +77,7 @@ class Reader:
         return found
 
     def rows(self, **request):
-        return [
-            row for batch in self.batches(**request) if batch.rows for row in batch.rows.to_pylist()
-        ]
+        return [row for batch in self.batches(**request) if batch.rows for row in batch.rows.to_pylist()]
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -99,10 +95,7 @@ def test_another_encoding_is_named_as_the_cause_and_can_be_set(project, clean, e
 
 def test_ambiguous_dates_are_read_once_the_format_is_set(project):
     saved(project, "rows.csv", csv(date_format="%H:%M 0%w/03/%Y")).run(fails="time_format")
-    assert (
-        project.configure(time_format="%H:%M %d/%m/%Y").run().history()[0]["start"][:10]
-        == "2024-03-04"
-    )
+    assert project.configure(time_format="%H:%M %d/%m/%Y").run().history()[0]["start"][:10] == "2024-03-04"
 
 
 @pytest.mark.parametrize(
@@ -195,15 +188,10 @@ def test_conformance_with_partitioned_folders(tmp_path, request, place, ending):
             f"{root}/day={len(rows)}/part.{ending}", "wb", compression="infer", **options
         ) as file:
             writers = {"parquet": rows.to_parquet, "csv.gz": lambda: rows.to_csv().encode()}
-            file.write(
-                writers.get(ending, lambda: rows.to_json(orient="records", lines=True).encode())()
-            )
+            file.write(writers.get(ending, lambda: rows.to_json(orient="records", lines=True).encode())())
 
     testing.check_source(Files(path=f"{root}/*/*.{ending}", storage_options=options), add)
-    assert {row["day"] for row in Reader(root, storage_options=options).rows(columns=["day"])} == {
-        "10",
-        "20",
-    }
+    assert {row["day"] for row in Reader(root, storage_options=options).rows(columns=["day"])} == {"10", "20"}
 
 
 def test_a_monitor_runs_from_s3_and_sees_a_replaced_file(project, s3, clean):
@@ -240,9 +228,7 @@ def test_spellings_of_one_time(spelling):
     assert micros.tolist() == [1_710_405_000_000_000, NO_TIME]
 
 
-@pytest.mark.parametrize(
-    "text", ["12:30", "March", "0", "1970-01-01", "2024-13-45", "row 12 of 2024", ""]
-)
+@pytest.mark.parametrize("text", ["12:30", "March", "0", "1970-01-01", "2024-13-45", "row 12 of 2024", ""])
 def test_what_is_no_time_is_not_made_into_one(text):
     assert read_times(pa.array([text]), ZoneInfo("UTC"))[0].tolist() == [NO_TIME]
 

@@ -51,9 +51,7 @@ def follow(source, cursor):
 )
 def test_sql_conformance(engine, relation):
     source = Sql(url=str(engine.url), cursor="id", **relation)
-    testing.check_source(
-        source, lambda rows: rows.to_sql("logs", engine, if_exists="append", index=False)
-    )
+    testing.check_source(source, lambda rows: rows.to_sql("logs", engine, if_exists="append", index=False))
 
 
 @pytest.mark.parametrize("overlap", ["15m", "0.01s"])
@@ -103,15 +101,11 @@ def test_a_monitor_reads_all_three_streams_from_sql(tmp_path, project, engine):
     rows[["id", "label"]].to_sql("labels", engine, index_label="serial")
     pd.read_parquet(project.folder / "reference.parquet").to_sql("good", engine, index=False)
     source = {"type": "sql", "url": str(engine.url)}
-    project.configure(
-        reference=source | {"table": "good"}, predictions=source | {"table": "scores"}
-    )
+    project.configure(reference=source | {"table": "good"}, predictions=source | {"table": "scores"})
     project.run(fails="needs `cursor`")
     source["cursor"] = "serial"
     project.configure(predictions=source | {"table": "scores"}, labels=source | {"table": "labels"})
-    assert same_history(
-        project.run().run().history(), Project(tmp_path / "files").log(rows).run().history()
-    )
+    assert same_history(project.run().run().history(), Project(tmp_path / "files").log(rows).run().history())
 
 
 def test_kafka_conformance(producer):

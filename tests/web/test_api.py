@@ -25,20 +25,14 @@ def client_of(daemon):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    project = Project(
-        tmp_path_factory.mktemp("api"), feature_groups={NAME: ["plan"]}, segments=["region"]
-    )
+    project = Project(tmp_path_factory.mktemp("api"), feature_groups={NAME: ["plan"]}, segments=["region"])
     with project.log(ROWS).run().daemon() as daemon:  # A new daemon: all must come from the store.
         yield client_of(daemon)
 
 
 def samples(client):
     families = text_string_to_metric_families(client.get("/metrics").text)
-    return [
-        (s.name.removeprefix("shapley_monitor_"), s.labels, s.value)
-        for f in families
-        for s in f.samples
-    ]
+    return [(s.name.removeprefix("shapley_monitor_"), s.labels, s.value) for f in families for s in f.samples]
 
 
 def test_metrics_come_from_the_store_and_keep_names_whole(client):
@@ -55,18 +49,14 @@ def test_metrics_come_from_the_store_and_keep_names_whole(client):
     assert ("rows_total", own, len(ROWS)) in found
     assert {name for name, _, _ in found} == set(metrics.METRICS)
     check = subprocess.run(
-        [program("promtool"), "check", "metrics"],
-        input=client.get("/metrics").content,
-        capture_output=True,
+        [program("promtool"), "check", "metrics"], input=client.get("/metrics").content, capture_output=True
     )
     assert (check.returncode, check.stderr) == (0, b"")
 
 
 def test_only_the_top_features_and_culprits_get_a_series(client, monkeypatch):
     monkeypatch.setattr(metrics, "TOP_FEATURES", 0)
-    assert [
-        labels["feature"] for name, labels, _ in samples(client) if name == "loss_contribution"
-    ] == [NAME]
+    assert [labels["feature"] for name, labels, _ in samples(client) if name == "loss_contribution"] == [NAME]
 
 
 def test_exports_cannot_start_a_formula(client):
@@ -82,9 +72,7 @@ def test_exports_cannot_start_a_formula(client):
 
 def test_every_page_has_its_json_and_escapes_names(client):
     [number] = [
-        i["id"]
-        for i in client.get("/api/v1/incidents?state=open").json()
-        if i["severity"] == "critical"
+        i["id"] for i in client.get("/api/v1/incidents?state=open").json() if i["severity"] == "critical"
     ]
     pages = {
         "/": "/monitors",
@@ -160,11 +148,7 @@ def test_tokens_have_separate_rights(project):
 
 def test_listening_beyond_loopback_needs_a_token(project):
     project.configure(top={"listen": "0.0.0.0:9464"})
-    with (
-        project.daemon() as daemon,
-        pytest.raises(InputError, match="needs a token"),
-        serving(daemon),
-    ):
+    with project.daemon() as daemon, pytest.raises(InputError, match="needs a token"), serving(daemon):
         pass
 
 
@@ -180,13 +164,10 @@ def test_pushed_rows_are_stored_before_the_answer_and_give_the_same_history(tmp_
     ]
     with stored.daemon() as daemon:
         answers = [
-            client_of(daemon).post(f"/api/v1/monitors/risk/{s}", content=body).json()
-            for s, body in bodies
+            client_of(daemon).post(f"/api/v1/monitors/risk/{s}", content=body).json() for s, body in bodies
         ]
     assert [answer["stored"] for answer in answers] == [900, 500, 400, len(reference)]
-    assert same_history(
-        stored.run().history(), Project(tmp_path / "files").log(rows).run().history()
-    )
+    assert same_history(stored.run().history(), Project(tmp_path / "files").log(rows).run().history())
 
 
 @pytest.mark.parametrize(

@@ -32,11 +32,7 @@ def alertmanager(folder, port, receiver):
     settings["route"] |= {"group_wait": "0s", "group_interval": "1s"}
     settings["receivers"][0]["webhook_configs"] = [{"url": receiver.url}]
     (folder / "am.yml").write_text(json.dumps(settings))
-    flags = [
-        f"--config.file={folder}/am.yml",
-        f"--storage.path={folder}/am",
-        "--cluster.listen-address=",
-    ]
+    flags = [f"--config.file={folder}/am.yml", f"--storage.path={folder}/am", "--cluster.listen-address="]
     line = [program("prometheus-alertmanager"), *flags, f"--web.listen-address=127.0.0.1:{port}"]
     with running(*line, ready=f"http://127.0.0.1:{port}/-/ready", **QUIET):
         yield
@@ -44,42 +40,28 @@ def alertmanager(folder, port, receiver):
 
 @contextmanager
 def prometheus(folder, target, alerts_port):
-    settings, rules = (
-        shipped("prometheus/prometheus.yml"),
-        (DEPLOY / "prometheus/rules.yml").read_text(),
-    )
+    settings, rules = (shipped("prometheus/prometheus.yml"), (DEPLOY / "prometheus/rules.yml").read_text())
     settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-    settings["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [
-        f"127.0.0.1:{alerts_port}"
-    ]
+    settings["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{alerts_port}"]
     settings["scrape_configs"][0]["static_configs"][0]["targets"] = [target.removeprefix("http://")]
     settings["scrape_configs"][0]["authorization"] = {"credentials": TOKEN}
     (folder / "prometheus.yml").write_text(json.dumps(settings))
     (folder / "rules.yml").write_text(rules.replace("keep_firing_for: 5m", "keep_firing_for: 1s"))
     flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb"]
     address = f"127.0.0.1:{free_port()}"
-    line = [
-        program("prometheus"),
-        *flags,
-        "--rules.alert.resend-delay=1s",
-        f"--web.listen-address={address}",
-    ]
+    line = [program("prometheus"), *flags, "--rules.alert.resend-delay=1s", f"--web.listen-address={address}"]
     with running(*line, ready=f"http://{address}/-/ready", **QUIET):
-        yield lambda query: httpx.get(
-            f"http://{address}/api/v1/query", params={"query": query}
-        ).json()["data"]["result"]
+        yield lambda query: httpx.get(f"http://{address}/api/v1/query", params={"query": query}).json()[
+            "data"
+        ]["result"]
 
 
 def pages(receiver, status):
-    alerts = [
-        alert for body in receiver.bodies for alert in body["alerts"] if alert["status"] == status
-    ]
+    alerts = [alert for body in receiver.bodies for alert in body["alerts"] if alert["status"] == status]
     return [alert for alert in alerts if alert["labels"]["severity"] == "critical"]
 
 
-def test_a_fault_is_scraped_fires_the_rule_reaches_a_receiver_and_resolves(
-    tmp_path, project, receiver
-):
+def test_a_fault_is_scraped_fires_the_rule_reaches_a_receiver_and_resolves(tmp_path, project, receiver):
     project.configure(feature_groups={NAME: ["plan"]}, top={"tokens": {"read": TOKEN}}).log(
         ROWS[ROWS["day"] < 16]
     )
@@ -108,14 +90,10 @@ def test_a_fault_is_scraped_fires_the_rule_reaches_a_receiver_and_resolves(
     assert len(pages(receiver, "firing")) == 1
 
 
-def test_the_notifier_outlasts_an_alertmanager_that_is_down_and_forgets(
-    tmp_path, project, receiver
-):
+def test_the_notifier_outlasts_an_alertmanager_that_is_down_and_forgets(tmp_path, project, receiver):
     port = free_port()
     route = {"type": "alertmanager", "url": f"http://127.0.0.1:{port}", "labels": {"team": "risk"}}
-    project.configure(feature_groups={NAME: ["plan"]}, top={"notify": [route]}).log(
-        ROWS[ROWS["day"] < 16]
-    )
+    project.configure(feature_groups={NAME: ["plan"]}, top={"notify": [route]}).log(ROWS[ROWS["day"] < 16])
     with serving(project) as (_, url, log):
         eventually(lambda: "Notifier alertmanager failed" in log())
         with alertmanager(tmp_path, port, receiver):
@@ -126,10 +104,7 @@ def test_the_notifier_outlasts_an_alertmanager_that_is_down_and_forgets(
             [ended] = eventually(lambda: pages(receiver, "resolved"))
     assert alert["labels"] == again["labels"] == ended["labels"]
     assert (alert["labels"]["feature"], alert["labels"]["team"]) == (NAME, "risk")
-    assert (alert["annotations"]["onset"][:10], alert["generatorURL"][: len(url)]) == (
-        "2024-03-14",
-        url,
-    )
+    assert (alert["annotations"]["onset"][:10], alert["generatorURL"][: len(url)]) == ("2024-03-14", url)
 
 
 @pytest.mark.parametrize(
@@ -155,9 +130,7 @@ def test_the_stack_is_valid_on_loopback_only_and_has_no_fixed_password(monkeypat
     services = json.loads(subprocess.run(line, cwd=ROOT, capture_output=True, check=True).stdout)[
         "services"
     ].values()
-    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {
-        "127.0.0.1"
-    }
+    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
     mounts = [
         volume["source"]
         for service in services

@@ -31,13 +31,9 @@ def page():
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", lambda error: trouble.append(str(error)))
         page.on(
-            "dialog",
-            lambda dialog: (dialog.type == "confirm" or trouble.append("dialog"), dialog.accept()),
+            "dialog", lambda dialog: (dialog.type == "confirm" or trouble.append("dialog"), dialog.accept())
         )
-        page.on(
-            "request",
-            lambda r: urlsplit(r.url).hostname in ("127.0.0.1", None) or trouble.append(r.url),
-        )
+        page.on("request", lambda r: urlsplit(r.url).hostname in ("127.0.0.1", None) or trouble.append(r.url))
         yield page
         browser.close()
     assert trouble == []
@@ -45,31 +41,21 @@ def page():
 
 def drawn(page):
     page.wait_for_load_state()
-    expect(page.locator(".chart > .marks")).to_have_count(
-        page.locator(".chart").count(), timeout=30_000
-    )
+    expect(page.locator(".chart > .marks")).to_have_count(page.locator(".chart").count(), timeout=30_000)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     return page
 
 
-def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a_row(
-    tmp_path, page
-):
+def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a_row(tmp_path, page):
     for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M):
         (tmp_path / "src").mkdir(exist_ok=True)
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
-            ROOT / name, tmp_path / "src" / name
-        )
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / "src" / name)
     dockerfile = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
     step = re.search(r"UV_PROJECT_ENVIRONMENT.*", dockerfile)[0].replace("--no-cache", "--quiet")
-    step = step.replace("/opt/monitor", str(tmp_path / "env")).replace(
-        "/src", str(tmp_path / "src")
-    )
+    step = step.replace("/opt/monitor", str(tmp_path / "env")).replace("/src", str(tmp_path / "src"))
     path = f"{Path(os.environ.get('UV') or program('uv')).parent}:{os.environ['PATH']}"
     extras = re.search(r"EXTRAS=(.*)", dockerfile)[1]
-    subprocess.run(
-        ["sh", "-c", step], env=os.environ | {"EXTRAS": extras, "PATH": path}, check=True
-    )
+    subprocess.run(["sh", "-c", step], env=os.environ | {"EXTRAS": extras, "PATH": path}, check=True)
     shutil.rmtree(tmp_path / "src")
 
     monitor = tmp_path / "env" / "bin" / "monitor"
@@ -85,12 +71,8 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a
             page.set_viewport_size({"width": width, "height": 800})
             page.goto(f"http://{address}/")
             page.get_by_role("link", name=re.compile('"carrier" has added')).press("Enter")
-            expect(page.get_by_role("heading", level=1)).to_contain_text(
-                "carrier is hurting the model"
-            )
-            drawn(page).get_by_role("group", name="Worst-hit rows").get_by_role(
-                "link"
-            ).first.click()
+            expect(page.get_by_role("heading", level=1)).to_contain_text("carrier is hurting the model")
+            drawn(page).get_by_role("group", name="Worst-hit rows").get_by_role("link").first.click()
             expect(page.get_by_text("Reason codes")).to_be_visible()
             drawn(page).get_by_role("link", name="flights").click()
             expect(page.get_by_text("Share of the loss, by feature")).to_be_visible()
@@ -99,9 +81,7 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a
 
 def test_awkward_names_are_drawn_as_text_and_the_buttons_work(project, page):
     names = {"<script>alert(1)</script>": ["plan"], "a.b[0]": ["debt"], "=1+1": ["age"]}
-    project.configure(feature_groups=names).log(
-        stream(16, fault=during(10, 99, "plan", swapped))
-    ).run()
+    project.configure(feature_groups=names).log(stream(16, fault=during(10, 99, "plan", swapped))).run()
     [incident] = project.incidents("critical")
     with serving(project) as (_, url, _):
         for path in ("/monitors/risk", f"/incidents/{incident['id']}"):

@@ -11,9 +11,7 @@ def upgrade() -> None:
     op.create_table(
         "early_labels",
         sa.Column("monitor_id", sa.BigInteger(), nullable=False),
-        sa.Column(
-            "id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False
-        ),
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("label", sa.Text(), nullable=False),
         sa.Column("time", sa.BigInteger(), nullable=False),
         sa.Column("arrived", sa.DateTime(timezone=True), nullable=False),
@@ -50,9 +48,7 @@ def upgrade() -> None:
     op.create_table(
         "row_ids",
         sa.Column("monitor_id", sa.BigInteger(), nullable=False),
-        sa.Column(
-            "id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False
-        ),
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("window", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("monitor_id", "id"),
         sqlite_with_rowid=False,
@@ -80,9 +76,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
-    op.create_index(
-        "chunks_by_series", "chunks", ["monitor_id", "kind", "series_id", "window"], unique=False
-    )
+    op.create_index("chunks_by_series", "chunks", ["monitor_id", "kind", "series_id", "window"], unique=False)
     op.create_index("chunks_by_window", "chunks", ["monitor_id", "window"], unique=False)
     op.create_table(
         "cursors",
@@ -236,3 +230,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("labelled > 0"),
         postgresql_where=sa.text("labelled > 0"),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # Chunks are compressed already or do not compress, and trying takes longer than the rest.
+        for table in ("blobs", "inbox", "window_stats"):
+            op.execute(f"ALTER TABLE {table} ALTER data SET STORAGE EXTERNAL")

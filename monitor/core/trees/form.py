@@ -61,7 +61,8 @@ class Ensemble:
 
 def _flatten(trees: Sequence[Tree], dtype: type[np.floating]) -> Nodes:
     if not trees:
-        trees = [Tree(*(np.array([value]) for value in (LEAF, LEAF, 0, 0.0, False, 0.0)))]
+        leaf, zero = np.array([LEAF]), np.zeros(1)
+        trees = [Tree(leaf, leaf, zero, zero, zero, zero)]
 
     def joined(name: str, kind: type) -> np.ndarray:
         return np.concatenate([getattr(tree, name) for tree in trees]).astype(kind)
@@ -132,9 +133,7 @@ def number_goes_left(value: float, threshold: float, missing_left: bool) -> bool
 
 
 @inlined
-def code_goes_left(
-    value: float, bits: np.ndarray, start: int, stop: int, missing_left: bool
-) -> bool:
+def code_goes_left(value: float, bits: np.ndarray, start: int, stop: int, missing_left: bool) -> bool:
     known = (value >= 0) & (value < (stop - start) * 32)
     code = np.uint64(value if known else 0)
     word = bits[np.uint64(start) + (code >> np.uint64(5))]
@@ -144,13 +143,7 @@ def code_goes_left(
 
 @kernel
 def mark(
-    nodes: Nodes,
-    node: int,
-    columns: np.ndarray,
-    side: bool,
-    bit: int,
-    before: np.ndarray,
-    after: np.ndarray,
+    nodes: Nodes, node: int, columns: np.ndarray, side: bool, bit: int, before: np.ndarray, after: np.ndarray
 ) -> None:
     """`after = before`, with `bit` set for the rows that go left at `node` (or right: `side`)."""
     values = columns[nodes.column[node]]

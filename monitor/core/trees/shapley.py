@@ -71,10 +71,7 @@ class TreeShapley:
             step = _block_rows(layout)
             for start in range(0, len(self._background), step):
                 block = slice(start, start + step)
-                columns, weights = (
-                    self._ensemble.columns(self._background[block]),
-                    self._weights[block],
-                )
+                columns, weights = (self._ensemble.columns(self._background[block]), self._weights[block])
                 with self._keys(layout, columns) as keys:
                     fill(self._lanes, nodes, self._paths, layout, keys, weights, tables)
             self._tables = layout, tables
@@ -121,9 +118,7 @@ class TreeShapley:
             layout, entries = tables
             with self._keys(layout, columns) as keys:
                 if not must_walk:
-                    output, factors = self._with_factors(
-                        sum_by_keys(nodes, self._paths, layout, keys)
-                    )
+                    output, factors = self._with_factors(sum_by_keys(nodes, self._paths, layout, keys))
                 looked_up, sums = np.zeros(out.shape, np.float32), aligned_zeros(factors.size)
                 look_up(self._lanes, layout, entries, keys, factors, sums, looked_up)
             out += looked_up

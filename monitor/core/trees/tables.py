@@ -83,7 +83,7 @@ def fill(
                     right[key] = mask[key] | (bit if key & split_bit else 0)
                 split_bit <<= 1
                 continue
-            slots = np.int64(paths.slots_above[node])
+            slots = int(paths.slots_above[node])
             by_mask[: width << slots] = 0
             for key in range(key_count):
                 add_entries(lanes, by_mask, mask[key], by_key, (key,))

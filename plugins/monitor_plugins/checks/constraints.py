@@ -37,14 +37,10 @@ class Constraints(Check, frozen=True):
 
     rules: list[Rule] = Field(min_length=1)
     windows: int = Field(3, ge=1, description="Windows pooled for one verdict.")
-    tolerance: float = Field(
-        0.15, ge=0, description="Allowed step the wrong way, of the full range."
-    )
+    tolerance: float = Field(0.15, ge=0, description="Allowed step the wrong way, of the full range.")
 
     def evaluate(self, history: History) -> list[Finding]:
-        windows = [window for window in history.usable() if "shap_size" in window.stats][
-            -self.windows :
-        ]
+        windows = [window for window in history.usable() if "shap_size" in window.stats][-self.windows :]
         if not windows:
             raise NoVerdict
         findings = []
@@ -54,9 +50,7 @@ class Constraints(Check, frozen=True):
                     key = f"{kind} of {rule.feature}"
                     onset = history.open[key].onset if key in history.open else windows[0].start
                     summary = f'"{rule.feature}" {broken}, since {history.windowing.show(onset)}.'
-                    findings.append(
-                        Finding(key, "warning", summary, onset, [Culprit(rule.feature)])
-                    )
+                    findings.append(Finding(key, "warning", summary, onset, [Culprit(rule.feature)]))
         return findings
 
     def _share(self, rule: Rule, windows: Sequence[Window], series: Series) -> str | None:
@@ -65,13 +59,9 @@ class Constraints(Check, frozen=True):
         sizes = gather(windows, lambda window: window.rows) @ gather(windows, "shap_size")
         share = sizes[_position(rule.feature, series.names)] / (sizes.sum() or 1)
         if rule.max_share is not None and share > rule.max_share:
-            return (
-                f"carries {share:.1%} of the attribution, above its limit of {rule.max_share:.1%}"
-            )
+            return f"carries {share:.1%} of the attribution, above its limit of {rule.max_share:.1%}"
         if rule.min_share is not None and share < rule.min_share:
-            return (
-                f"carries {share:.1%} of the attribution, below its limit of {rule.min_share:.1%}"
-            )
+            return f"carries {share:.1%} of the attribution, below its limit of {rule.min_share:.1%}"
         return None
 
     def _direction(self, rule: Rule, windows: Sequence[Window], series: Series) -> str | None:

@@ -43,9 +43,7 @@ class DataQuality(Check, frozen=True):
     runs_on: ClassVar[RunsOn] = "rows"
 
     min_share: float = Field(0.1, gt=0, le=1, description="Least rise in the share of bad rows.")
-    volume_factor: float = Field(
-        3, gt=1, description="How far rows may stray from their usual range."
-    )
+    volume_factor: float = Field(3, gt=1, description="How far rows may stray from their usual range.")
 
     def evaluate(self, history: History) -> list[Finding]:
         findings = self._volume(history)
@@ -75,15 +73,11 @@ class DataQuality(Check, frozen=True):
             Measure("unseen", counts[..., 1] * category / rows, self.min_share / 10),
             Measure("range", (counts[..., 1] - infinite) * ~category / rows, 2 * self.min_share),
             Measure("stuck", (same >= 0.99) * same * varies, 0.5),
-            Measure(
-                "duplicates", gather(windows, lambda w: [w.stats.get("duplicates", 0)]) / rows, 0.01
-            ),
+            Measure("duplicates", gather(windows, lambda w: [w.stats.get("duplicates", 0)]) / rows, 0.01),
             Measure("unscored", gather(windows, lambda w: [w.stats["unscored"]]) / rows, 0.01),
         ]
 
-    def _judge(
-        self, measure: Measure, windows: Sequence[Window], history: History
-    ) -> Finding | None:
+    def _judge(self, measure: Measure, windows: Sequence[Window], history: History) -> Finding | None:
         incident, shares = history.open.get(measure.kind), measure.shares
         if not incident and not shares[-1].any():
             return None
@@ -123,9 +117,7 @@ class DataQuality(Check, frozen=True):
         examples = " (" + ", ".join(f'"{value[:40]}"' for value in unseen[:3]) + ")"
         words = WORDS[measure.kind].format(share=_percent(shares[-1, first]), examples=examples)
         summary = f'"{names[first]}" {words}' if names[first] else words
-        summary += (
-            f" since {history.windowing.show(onset)}; usually at most {_percent(usual[first])}."
-        )
+        summary += f" since {history.windowing.show(onset)}; usually at most {_percent(usual[first])}."
         if columns[1:]:
             others = ", ".join(f'"{names[column]}"' for column in columns[1:6])
             summary += f" So too: {others}{' and more' if columns[6:] else ''}."
@@ -145,9 +137,7 @@ class DataQuality(Check, frozen=True):
         alike = [window for window in earlier if phase(window.start) == phase(last.start)]
         if len(earlier) >= 7 and alike and not history.shares_traffic:
             usual = gather(alike if len(alike) >= 3 else earlier, lambda window: window.rows)
-            low, high = (
-                np.quantile(usual, [0.1, 0.9]) if len(alike) >= 3 else (usual.min(), usual.max())
-            )
+            low, high = np.quantile(usual, [0.1, 0.9]) if len(alike) >= 3 else (usual.min(), usual.max())
         elif incident and not history.shares_traffic:
             low, high = incident.evidence["usual_rows"]
         else:
@@ -161,13 +151,7 @@ class DataQuality(Check, frozen=True):
             f"since {history.windowing.show(onset)}."
         )
         return [
-            Finding(
-                "volume",
-                "warning",
-                summary,
-                onset,
-                evidence={"usual_rows": [low, high], "rows": rows},
-            )
+            Finding("volume", "warning", summary, onset, evidence={"usual_rows": [low, high], "rows": rows})
         ]
 
 

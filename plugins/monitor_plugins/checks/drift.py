@@ -43,17 +43,12 @@ class Drift(Check, frozen=True):
         past = (distances > self._bar(windows, series)) & ~_follows_calendar(windows, series)
         moved = past[-self.windows :].all(axis=0)
         if not moved.any():
-            still = (
-                incident and past[-CALM_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
-            )
+            still = incident and past[-CALM_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
             return [incident.as_finding()] if incident and still else []
         # Wasserstein distance of SHAP values is in the output's own units.
         pull = np.nan_to_num(gather(windows[-self.windows :], "shap_drift")[..., -1].mean(axis=0))
         weight = dict(zip(series.names, pull, strict=True))
-        weight |= {
-            f.name: pull[at]
-            for f, at in zip(series.features, series.feature_of_column, strict=True)
-        }
+        weight |= {f.name: pull[at] for f, at in zip(series.features, series.feature_of_column, strict=True)}
         sizes: dict[str, float] = {}
         for at in np.flatnonzero(moved):
             sizes.setdefault(names[at], float(distances[-1, at]))
@@ -69,21 +64,14 @@ class Drift(Check, frozen=True):
             f"{self.distance}: {shown}{more}. This alone is no sign of harm."
         )
         culprits = [Culprit(name) for name in ranked[:20] if name != PREDICTION]
-        evidence = {
-            "moved": ranked[:100],
-            self.distance: {name: sizes[name] for name in ranked[:20]},
-        }
+        evidence = {"moved": ranked[:100], self.distance: {name: sizes[name] for name in ranked[:20]}}
         return [Finding("drift", "info", summary, onset, culprits, evidence=evidence)]
 
     def _distances(self, windows: Sequence[Window], series: Series) -> np.ndarray:
         """(windows, inputs + SHAP values + predictions)."""
         profile, which = series.profile, DISTANCES.index(self.distance)
         parts = []
-        sketches = {
-            "input": profile.inputs,
-            "shap": profile.shap,
-            "prediction": profile.predictions,
-        }
+        sketches = {"input": profile.inputs, "shap": profile.shap, "prediction": profile.predictions}
         for kind, sketch in sketches.items():
             own = np.array([window.stats[f"{kind}_drift"][:, which] for window in windows])
             parts.append(in_spreads(own, sketch) if self.distance == "wasserstein" else own)
@@ -91,9 +79,7 @@ class Drift(Check, frozen=True):
 
     def _bar(self, windows: Sequence[Window], series: Series) -> np.ndarray:
         """The limit, on top of what chance gives a window of that size and what the reference showed."""
-        chance = 50 / gather(
-            windows, lambda window: [min(window.rows, series.card["reference_rows"])]
-        )
+        chance = 50 / gather(windows, lambda window: [min(window.rows, series.card["reference_rows"])])
         chance = chance if self.distance == "psi" else np.sqrt(chance / 0.1) * LIMITS[self.distance]
         limit, usual = self.limit or LIMITS[self.distance], np.zeros(1)
         if reference := [window for window in series.reference if "shap_drift" in window.stats]:

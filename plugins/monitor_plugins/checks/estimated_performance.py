@@ -29,16 +29,13 @@ class EstimatedPerformance(Check, frozen=True):
         # Only windows whose labels are mostly in, since the first to come are a biased sample.
         most = 0.8 * max(window.labelled / window.rows for window in history.windows)
         actual = gather(
-            windows,
-            lambda w: w.loss if big_enough(w, True) and w.labelled >= most * w.rows else None,
+            windows, lambda w: w.loss if big_enough(w, True) and w.labelled >= most * w.rows else None
         )
         values = np.c_[expected, actual - expected]
         track = Track(values, np.zeros_like(values), gather(windows, lambda window: window.rows))
         least = self.min_change * np.nanmedian(expected)
         findings = []
-        for shift in shifts.find(
-            track, ["estimate", "disagreement"], lambda old, new: new - old > least
-        ):
+        for shift in shifts.find(track, ["estimate", "disagreement"], lambda old, new: new - old > least):
             since = history.windowing.show(shift.onset)
             summary = (
                 f"The expected loss went from {shift.before:.4g} to {shift.after:.4g} since {since}: "

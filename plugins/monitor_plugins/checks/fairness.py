@@ -28,9 +28,7 @@ class Fairness(Check, frozen=True):
 
     def evaluate(self, history: History) -> list[Finding]:
         if self.favourable >= len(history.model.labels.classes or ()):
-            raise InputError(
-                "fairness needs a classifier, and `favourable` to be one of its classes."
-            )
+            raise InputError("fairness needs a classifier, and `favourable` to be one of its classes.")
         recent = history.windows[-self.windows :]
         labelled = [window for window in history.windows if window.labelled][-self.windows :]
         impact = disparate_impact(pool(recent, self.column, "decided"), self.favourable)

@@ -54,15 +54,9 @@ class Freshness(Check, frozen=True):
             if status.labels_arrived and labelled:
                 gaps = [later.start - earlier.start for earlier, later in pairwise(labelled)]
                 # Labels that come in weekly or monthly loads leave that long between arrivals.
-                limit = max([usual, *gaps]) + max(
-                    timedelta(days=8), _delay(history, labelled[-1].end)
-                )
+                limit = max([usual, *gaps]) + max(timedelta(days=8), _delay(history, labelled[-1].end))
             else:
-                limit = (
-                    timedelta(0)
-                    if status.early_labels > 100 and _overlap(history)
-                    else FIRST_LABELS
-                )
+                limit = timedelta(0) if status.early_labels > 100 and _overlap(history) else FIRST_LABELS
             overdue("labels", status.labels_arrived or status.started, self.labels or limit, words)
         return findings
 
@@ -71,9 +65,7 @@ def _delay(history: History, labelled_until: datetime) -> timedelta:
     """How old the newest labelled window was when its labels came."""
     status = history.status
     behind = history.windows[-1].end - labelled_until
-    return behind - (
-        (status.predictions_arrived or status.now) - (status.labels_arrived or status.now)
-    )
+    return behind - ((status.predictions_arrived or status.now) - (status.labels_arrived or status.now))
 
 
 def _overlap(history: History) -> bool:

@@ -14,9 +14,7 @@ from monitor.core.incidents import Finding
 class LossAttribution(Check, frozen=True):
     """Names the feature whose share of the loss rose because it broke or lost its meaning."""
 
-    threshold: float = Field(
-        4.4, ge=3, description="Score needed; it rises with the feature count."
-    )
+    threshold: float = Field(4.4, ge=3, description="Score needed; it rises with the feature count.")
     min_loss_change: float = Field(
         0.005, ge=0, description="Least rise in a feature's share, as a part of the usual loss."
     )
@@ -41,9 +39,7 @@ def _located(finding: Finding, history: History) -> Finding:
     for column in history.segments:
         for value, group in last.groups.get(column, {}).items():
             own = [w for w in history.within(column, value).windows if w.contributions is not None]
-            shares = np.array(
-                [w.contributions[feature] for w in own if w.contributions is not None]
-            )
+            shares = np.array([w.contributions[feature] for w in own if w.contributions is not None])
             since, part = np.array([w.start >= finding.onset for w in own]), group.rows / last.rows
             if part < 0.5 and since.any() and not since.all():
                 rise = shares[since].mean() - shares[~since].mean()

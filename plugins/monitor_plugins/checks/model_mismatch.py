@@ -20,15 +20,9 @@ class ModelMismatch(Check, frozen=True):
         windows = [window for window in windows if window.stats.get("compared", 0) >= 5]
         if not windows or windows[-1] is not history.windows[-1]:
             raise NoVerdict
-        flags = [
-            mismatched(window.stats["mismatched"], window.stats["compared"]) for window in windows
-        ]
+        flags = [mismatched(window.stats["mismatched"], window.stats["compared"]) for window in windows]
         if not flags[-1]:
-            return (
-                [history.open["mismatch"].as_finding()]
-                if history.open and flags[-2:-1] == [True]
-                else []
-            )
+            return [history.open["mismatch"].as_finding()] if history.open and flags[-2:-1] == [True] else []
         onset = history.open["mismatch"].onset if history.open else run_start(windows, flags)
         stats = windows[-1].stats
         summary = (

@@ -38,7 +38,9 @@ class Performance(Check, frozen=True):
             return None
         onset = incident.onset if incident else run_start(windows, broken)
         value = windows[-1].metrics[metric]
-        summary = f"{metric} is {value:.4g}, {word} its limit of {limit:g} since {history.windowing.show(onset)}."
+        summary = (
+            f"{metric} is {value:.4g}, {word} its limit of {limit:g} since {history.windowing.show(onset)}."
+        )
         return Finding(key, "critical", summary, onset, evidence={"value": value, "limit": limit})
 
     def _changes(self, history: History) -> list[Finding]:

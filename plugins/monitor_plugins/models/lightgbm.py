@@ -18,9 +18,7 @@ LINKS: dict[str, Link] = {
     "cross_entropy": "logit",
     "multiclass": "softmax",
     **dict.fromkeys(["poisson", "gamma", "tweedie"], "log"),
-    **dict.fromkeys(
-        ["regression", "regression_l1", "huber", "fair", "quantile", "mape"], "identity"
-    ),
+    **dict.fromkeys(["regression", "regression_l1", "huber", "fair", "quantile", "mape"], "identity"),
 }
 # Bits of `decision_type`, and the bound below which a value counts as zero (include/LightGBM).
 CATEGORICAL, DEFAULT_LEFT = 1, 2
@@ -132,9 +130,7 @@ def _levels(booster: Any, header: dict[str, str]) -> dict[int, tuple[Any, ...] |
 def _find_levels(stored: list[list[Any]], name: str, seen: list[str]) -> tuple[Any, ...] | None:
     """For models that split ordered categories as numbers: the list that holds a column's values."""
     values = set(seen) - {""}
-    fitting = {
-        tuple(levels) for levels in stored if 2 * len(values & set(map(str, levels))) > len(values)
-    }
+    fitting = {tuple(levels) for levels in stored if 2 * len(values & set(map(str, levels))) > len(values)}
     exact = {levels for levels in fitting if set(map(str, levels)) == values}
     if len(exact or fitting) > 1:
         raise InputError(f'Several category lists fit "{name}". State its own under `categories`.')

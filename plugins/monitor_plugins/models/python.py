@@ -23,7 +23,5 @@ class PythonCallable(ModelLoader, frozen=True):
         try:
             fitted = getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError) as error:
-            raise InputError(
-                f"Cannot import {self.callable} from {self.folder}: {error}"
-            ) from error
+            raise InputError(f"Cannot import {self.callable} from {self.folder}: {error}") from error
         return context.adopt(fitted)

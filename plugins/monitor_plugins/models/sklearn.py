@@ -80,9 +80,7 @@ class ScikitLearn(ModelFile, frozen=True):
         try:
             check_is_fitted(fitted)
         except NotFittedError as error:
-            raise InputError(
-                f"This {type(fitted).__name__} is not fitted. Fit it first."
-            ) from error
+            raise InputError(f"This {type(fitted).__name__} is not fitted. Fit it first.") from error
         if hasattr(fitted, "best_estimator_"):
             return context.adopt(fitted.best_estimator_)
         box = adopt_black_box(fitted, context.task)

@@ -56,7 +56,7 @@ def read_pipeline(pipeline: Any, box: Model, context: ModelContext) -> Model:
         form=inner.form,
         transform=lambda inputs: inner.transform(prepared(inputs)),
         source_column=columns,
-        importance=None if weight is None else np.bincount(sources, weight, box.width),
+        importance=None if weight is None else np.bincount(sources, weight, box.width or 0),
     )
 
 

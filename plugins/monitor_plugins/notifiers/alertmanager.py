@@ -42,9 +42,7 @@ class Alertmanager(Notifier, frozen=True):
                 "feature": message.feature,
                 "segment": incident.segment,
             }
-            alert["labels"] = self.labels | {
-                name: value for name, value in identity.items() if value
-            }
+            alert["labels"] = self.labels | {name: value for name, value in identity.items() if value}
             alert["annotations"] |= {
                 "onset": incident.onset.isoformat(),
                 "culprits": json.dumps(incident.to_json()["culprits"], ensure_ascii=False),

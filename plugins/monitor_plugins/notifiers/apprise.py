@@ -30,9 +30,7 @@ class Apprise(Notifier, frozen=True):
         with tempfile.TemporaryDirectory() as folder:
             attach = None
             if message.attachment:
-                (attach := Path(folder, message.attachment.name)).write_bytes(
-                    message.attachment.content
-                )
+                (attach := Path(folder, message.attachment.name)).write_bytes(message.attachment.content)
             sent = apprise.Apprise(self.url.get_secret_value()).notify(
                 title=" ".join(_inert(message.title).split()),
                 body=f"{_inert(message.text)}\n{message.link}",

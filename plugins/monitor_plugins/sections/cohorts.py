@@ -35,7 +35,7 @@ class Cohorts(Section, frozen=True):
         some = np.random.default_rng(0).permutation(len(pushes[-1]))[:DOTS]
         flat = PCA(2, random_state=0).fit(pooled).transform(pushes[-1][some])
         colour = c.category("group", scale={"domain": sorted(letters.tolist())})
-        bare = {"axis": {"labels": False, "ticks": False, "grid": False}}
+        bare: c.Spec = {"axis": {"labels": False, "ticks": False, "grid": False}}
         dots = c.data(x=flat[:, 0], y=flat[:, 1], group=letters[members[-1][some]])
         plane = c.mark(
             "circle",
@@ -66,10 +66,7 @@ class Cohorts(Section, frozen=True):
             ]
             for (_, rows), own in zip(periods, members, strict=True):
                 labelled = rows[(own == group) & rows.has_label]
-                row += [
-                    f"{np.mean(own == group):.0%}",
-                    view.loss(labelled).mean() if len(labelled) else None,
-                ]
+                row += [f"{np.mean(own == group):.0%}", view.loss(labelled).mean() if len(labelled) else None]
             body.append(row)
         columns = [
             "group",
@@ -84,10 +81,7 @@ class Cohorts(Section, frozen=True):
                 half=True,
             ),
             Chart(
-                "Each group's profile",
-                glyphs,
-                "Mean SHAP values: orange raises the prediction.",
-                half=True,
+                "Each group's profile", glyphs, "Mean SHAP values: orange raises the prediction.", half=True
             ),
             Table(columns, body),
         ]

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,8 +30,7 @@ class Comparison(Section, frozen=True):
         models, rows = {"(served)": view.model} | rivals, some(view.after.labelled, 2000)
         # Each model has its own columns and category codes.
         own = {
-            name: replace(rows, inputs=encode(model.features, rows.table))
-            for name, model in models.items()
+            name: replace(rows, inputs=encode(model.features, rows.table)) for name, model in models.items()
         }
         predictions, speed = {}, {}
         for name, model in models.items():
@@ -67,13 +66,11 @@ class Comparison(Section, frozen=True):
 def _leaderboard(
     view: View, rows: Rows, predictions: dict[str, np.ndarray], speed: dict[str, float]
 ) -> Table:
-    loss, body = view.series.baseline.loss, []
+    loss, body = view.series.baseline.loss, list[Any]()
     shown = ("auc", "accuracy") if loss.classifies else ("rmse", "mae")
     for name, prediction in predictions.items():
         if loss.classifies:
-            truth = (
-                rows.label[:, None] == np.arange(per_class(prediction).shape[1])
-            ) * rows.weight[:, None]
+            truth = (rows.label[:, None] == np.arange(per_class(prediction).shape[1])) * rows.weight[:, None]
             metrics = classifier_metrics(per_class(prediction), truth, view.settings["threshold"])
         else:
             metrics = regression_metrics(prediction[:, 0], rows.label, rows.weight)
@@ -83,7 +80,7 @@ def _leaderboard(
         ["model", "loss", *shown, "µs per row"],
         sorted(body, key=lambda row: row[1]),
         f"On {len(rows):,} rows",
-    )  # type: ignore[arg-type, return-value]
+    )
 
 
 def _position(inputs: Inputs, name: str) -> int | None:
@@ -102,19 +99,11 @@ def _importance(view: View, rows: Rows, names: list[str], model: Attributor) -> 
 def _responses(view: View, name: str, models: dict[str, Attributor], own: dict[str, Rows]) -> Chart:
     served = own["(served)"].inputs
     column = _position(served, name) or 0
-    (grid, texts), numeric, parts = (
-        grid_of(served, column),
-        served.features[column].levels is None,
-        [],
-    )
+    (grid, texts), numeric, parts = (grid_of(served, column), served.features[column].levels is None, [])
     for title, model in models.items():
         inputs = some(own[title], 300).inputs
         if (at := _position(inputs, name)) is not None:
-            values = (
-                grid
-                if numeric
-                else np.array([inputs.features[at].code(text) for text in texts], float)
-            )
+            values = grid if numeric else np.array([inputs.features[at].code(text) for text in texts], float)
             parts.append(
                 c.data(
                     x=grid if numeric else texts,
@@ -123,6 +112,4 @@ def _responses(view: View, name: str, models: dict[str, Attributor], own: dict[s
                 )
             )
     x = c.number("x", name) if numeric else c.category("x", name)
-    return Chart(
-        f"Average response to {name}", c.lines(c.together(*parts), x, view.target), half=True
-    )
+    return Chart(f"Average response to {name}", c.lines(c.together(*parts), x, view.target), half=True)

@@ -71,9 +71,7 @@ def _graph(names: list[str], table: np.ndarray) -> c.Spec:
     angle = 2 * np.pi * np.arange(len(names)) / len(names)
     across, up = np.sin(angle), np.cos(angle)
     first, second = np.nonzero(np.triu(np.abs(table) >= DRAWN, 1))
-    pairs = [
-        f"{names[a]}, {names[b]}: {table[a, b]:.2f}" for a, b in zip(first, second, strict=True)
-    ]
+    pairs = [f"{names[a]}, {names[b]}: {table[a, b]:.2f}" for a, b in zip(first, second, strict=True)]
     edges = c.data(
         x=across[first],
         y=up[first],

@@ -23,12 +23,9 @@ class DataQuality(Section, frozen=True):
         windows, features = view.after.windows, view.series.features
         now, usual = _shares(windows, len(features)), _shares(view.before.windows, len(features))
         worse = np.abs(now - usual).max(axis=0)
-        listed = [at for at in np.argsort(-worse, kind="stable") if now[:, at].any()][
-            : self.features
-        ]
+        listed = [at for at in np.argsort(-worse, kind="stable") if now[:, at].any()][: self.features]
         rows = [
-            [features[at].name, *(f"{share:.2%}" for share in (usual[0, at], *now[:, at]))]
-            for at in listed
+            [features[at].name, *(f"{share:.2%}" for share in (usual[0, at], *now[:, at]))] for at in listed
         ]
         columns = [
             "feature",
@@ -42,7 +39,8 @@ class DataQuality(Section, frozen=True):
             sum(w.stats.get(key, 0) for w in windows) for key in ("duplicates", "unscored")
         )
         counts = (
-            f"Ids that came more than once: {duplicates:,}. Rows that the model could not score: {unscored:,}. "
+            f"Ids that came more than once: {duplicates:,}. "
+            f"Rows that the model could not score: {unscored:,}. "
             f"Labels still waiting for their prediction: {view.status.early_labels:,}."
         )
         trace = view.trace

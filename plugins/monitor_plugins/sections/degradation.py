@@ -53,15 +53,19 @@ class Degradation(Section, frozen=True):
                 else "more than ten years from now"
             )
 
-        sentence = f"The loss changes by {30 * fit.slope:+.3g} every 30 days (95% interval {30 * (fit.slope - margin):+.3g} to {30 * (fit.slope + margin):+.3g}). "
+        sentence = (
+            f"The loss changes by {30 * fit.slope:+.3g} every 30 days (95% interval "
+            f"{30 * (fit.slope - margin):+.3g} to {30 * (fit.slope + margin):+.3g}). "
+        )
         if fit.intercept >= limit:
             sentence += f"The trend is already past the limit of {show(limit)}."
         elif fit.slope - margin <= 0:
-            sentence += (
-                f"That is no clear rise, so no date is given for the limit of {show(limit)}."
-            )
+            sentence += f"That is no clear rise, so no date is given for the limit of {show(limit)}."
         else:
-            sentence += f"At that rate it reaches the limit of {show(limit)} on {date(fit.slope)} (between {date(fit.slope + margin)} and {date(fit.slope - margin)})."
+            sentence += (
+                f"At that rate it reaches the limit of {show(limit)} on {date(fit.slope)} "
+                f"(between {date(fit.slope + margin)} and {date(fit.slope - margin)})."
+            )
         ahead = np.linspace(days[0], -days[0] / 3, 30)
         line, spread = (
             fit.intercept + fit.slope * ahead,
@@ -75,13 +79,7 @@ class Degradation(Section, frozen=True):
         )
         y = c.number("value", loss_name(view.series))
         spec = c.layers(
-            c.mark(
-                "circle",
-                c.data(time=times, value=loss),
-                {"color": c.BLUE, "size": 18},
-                x=c.time(),
-                y=y,
-            ),
+            c.mark("circle", c.data(time=times, value=loss), {"color": c.BLUE, "size": 18}, x=c.time(), y=y),
             c.mark(
                 "area",
                 trend,
@@ -93,5 +91,7 @@ class Degradation(Section, frozen=True):
             c.mark("line", trend, {"color": c.INK}, x=c.time(), y=y),
             c.mark("rule", c.data(value=limit), {"color": c.ORANGE, "strokeDash": [4, 3]}, y=y),
         )
-        caption = "The dashed line is the limit. A straight line misleads after a sudden fault or across seasons."
+        caption = (
+            "The dashed line is the limit. A straight line misleads after a sudden fault or across seasons."
+        )
         return [Text(sentence), Chart("Trend of the loss", spec, caption)]

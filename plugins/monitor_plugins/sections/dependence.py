@@ -41,8 +41,7 @@ def strongest_interaction(view: View, rows: Rows, column: int) -> int:
         between = (sums**2 / np.maximum(counts, 1)).sum()
         used = np.count_nonzero(counts)
         return float(
-            between
-            - used * ((effect.astype(float) ** 2).sum() - between) / max(len(cells) - used, 1)
+            between - used * ((effect.astype(float) ** 2).sum() - between) / max(len(cells) - used, 1)
         )
 
     others = [other for other in view.top_columns(CANDIDATES) if other != column] or [column]
@@ -52,10 +51,7 @@ def strongest_interaction(view: View, rows: Rows, column: int) -> int:
 def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: int) -> list[Block]:
     features, rng = view.series.features, np.random.default_rng(0)
     samples = [rows[rng.permutation(len(rows))[:DOTS]] for _, rows in periods]
-    effects = [
-        rows.explained.shap[:, view.series.feature_of_column[column], view.focus]
-        for rows in samples
-    ]
+    effects = [rows.explained.shap[:, view.series.feature_of_column[column], view.focus] for rows in samples]
 
     def shown(at: int, most: int) -> tuple[list[np.ndarray], c.Spec]:
         """Each sample's values, and an encoding whose scale all periods share."""
@@ -68,9 +64,7 @@ def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: i
         values = [rows.inputs.matrix[:, at] for rows in samples]
         known = np.concatenate([own[np.isfinite(own)] for own in values])
         domain = np.quantile(known, [0.002, 0.998]).tolist() if len(known) else [0, 1]
-        return values, c.number(
-            "", features[at].name, scale={"domain": domain, "clamp": True, "zero": False}
-        )
+        return values, c.number("", features[at].name, scale={"domain": domain, "clamp": True, "zero": False})
 
     (xs, x), (colours, colour) = shown(column, 10), shown(partner, 3)
     if colour["type"] == "quantitative":
@@ -82,11 +76,12 @@ def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: i
         scale={"domain": [float(f(np.concatenate(effects))) for f in (np.min, np.max)]},
     )
     jitter = (
-        {"xOffset": c.number("jitter", None, scale={"domain": [-0.3, 1.3]})}
-        if x["type"] == "nominal"
-        else {}
+        {"xOffset": c.number("jitter", None, scale={"domain": [-0.3, 1.3]})} if x["type"] == "nominal" else {}
     )
-    caption = f"Coloured by {features[partner].name}, its strongest interaction: colours that separate mean that the effect depends on both."
+    caption = (
+        f"Coloured by {features[partner].name}, its strongest interaction: "
+        "colours that separate mean that the effect depends on both."
+    )
     return [
         Chart(
             f"{features[column].name}, {name}",
@@ -94,10 +89,7 @@ def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: i
                 c.mark(
                     "circle",
                     c.data(
-                        value=values,
-                        effect=effect,
-                        partner=shade,
-                        jitter=rng.random(len(effect)).round(2),
+                        value=values, effect=effect, partner=shade, jitter=rng.random(len(effect)).round(2)
                     ),
                     {"size": 16, "invalid": "filter"},
                     x=x | {"field": "value"},

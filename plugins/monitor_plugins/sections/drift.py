@@ -30,9 +30,7 @@ class Drift(Section, frozen=True):
         counts = [count_slots(series.profile.bins.assign(rows.inputs)) for rows in (after, before)]
         inputs[:, :3], inputs[:, 4] = distances.of_counts(*counts), spreads
         inputs[[feature.levels is not None for feature in series.features], 3:] = np.nan
-        pull = compare(one_number(after.explained.shap), one_number(before.explained.shap))[0][
-            :, -1
-        ]
+        pull = compare(one_number(after.explained.shap), one_number(before.explained.shap))[0][:, -1]
         pull = pull[series.feature_of_column]
         order = np.argsort(-pull, kind="stable")[: self.features]
         predictions = [

@@ -24,9 +24,7 @@ class Fairness(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         if not view.group_columns:
-            raise NotApplicable(
-                "Name a protected column in a `fairness` check, or under `segments`."
-            )
+            raise NotApplicable("Name a protected column in a `fairness` check, or under `segments`.")
         blocks: list[Block] = []
         for column in view.group_columns:
             blocks += [Heading(f"By {column}"), self._groups(view, column)]
@@ -36,17 +34,13 @@ class Fairness(Section, frozen=True):
     def _groups(self, view: View, column: str) -> Table:
         windows, classes, body = view.after.windows, view.series.labels.classes, []
         decided, confusion = pool(windows, column, "decided"), pool(windows, column, "confusion")
-        for value in sorted(
-            {value for window in windows for value in window.groups.get(column, {})}
-        ):
+        for value in sorted({value for window in windows for value in window.groups.get(column, {})}):
             own = [w.groups[column][value] for w in windows if value in w.groups.get(column, {})]
             row = [value, sum(window.rows for window in own), pooled(own, "loss")]
             if classes:
                 rates = decision_metrics(confusion[value]) if value in confusion else {}
                 row.append(
-                    decided[value][self.favourable] / decided[value].sum()
-                    if value in decided
-                    else None
+                    decided[value][self.favourable] / decided[value].sum() if value in decided else None
                 )
                 row += [rates.get(name) for name in ("accuracy", "fpr", "fnr")]
             body.append(row + ([] if classes else [pooled(own, "mae"), pooled(own, "rmse")]))
@@ -87,10 +81,7 @@ class Fairness(Section, frozen=True):
             values = c.data(
                 time=[view.trace.clock(start) for start in gaps],
                 name="gap",
-                **{
-                    key: [getattr(gap, key) for gap in gaps.values()]
-                    for key in ("value", "low", "high")
-                },
+                **{key: [getattr(gap, key) for gap in gaps.values()] for key in ("value", "low", "high")},
             )
             band = c.mark(
                 "area",

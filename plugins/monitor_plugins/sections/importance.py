@@ -33,13 +33,9 @@ class Importance(Section, frozen=True):
         except NotApplicable as reason:
             periods, notes = [], [Text(str(reason), note=True)]
         for name, rows in periods:
-            measures[f"permutation, {name}"] = scaled(
-                permutation_importance(view, some(rows, 2000), columns)
-            )
+            measures[f"permutation, {name}"] = scaled(permutation_importance(view, some(rows, 2000), columns))
         if periods:
-            measures[f"left out, {periods[-1][0]}"] = scaled(
-                _left_out(view, periods[-1][1], columns)
-            )
+            measures[f"left out, {periods[-1][0]}"] = scaled(_left_out(view, periods[-1][1], columns))
         if not measures:
             raise NotApplicable("This needs labels, or a model that reports its own importances.")
         caption = (
@@ -47,9 +43,7 @@ class Importance(Section, frozen=True):
             "a fall to 0 means that it has stopped helping. Left out: the rise when a small model is "
             "refitted without it, so a feature with a good substitute scores low."
         )
-        spec = charts.matrix(
-            names, list(measures), np.array(list(measures.values())).T, "importance"
-        )
+        spec = charts.matrix(names, list(measures), np.array(list(measures.values())).T, "importance")
         return [Chart("Importance of the main features", spec, caption), *notes]
 
 
@@ -64,9 +58,7 @@ def _left_out(view: View, rows: Rows, columns: list[int]) -> np.ndarray:
     def held_out_loss(without: int | None) -> float:
         kept = np.where(source == without, 0, matrix)
         kind = HistGradientBoostingClassifier if loss.classifies else HistGradientBoostingRegressor
-        small = kind(
-            max_iter=30, learning_rate=0.15, max_depth=3, early_stopping=False, random_state=0
-        )
+        small = kind(max_iter=30, learning_rate=0.15, max_depth=3, early_stopping=False, random_state=0)
         small.fit(kept[train], rows.label[train])
         if not loss.classifies:
             return float(np.mean((small.predict(kept[~train]) - rows.label[~train]) ** 2))

@@ -18,11 +18,6 @@ class Incidents(Section, frozen=True):
     def build(self, view: View) -> list[Block]:
         if not view.incidents:
             return [Text("No incident was open in this period.")]
-        table, more = (
-            incident_table(view.incidents, view.windowing),
-            len(view.incidents) - self.most,
-        )
-        rest = [Text(f"And {more} more; `monitor incidents` lists them all.", note=True)] * (
-            more > 0
-        )
+        table, more = (incident_table(view.incidents, view.windowing), len(view.incidents) - self.most)
+        rest = [Text(f"And {more} more; `monitor incidents` lists them all.", note=True)] * (more > 0)
         return [Table(table.columns, table.rows[: self.most]), *rest]

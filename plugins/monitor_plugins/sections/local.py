@@ -52,9 +52,10 @@ def _local_fit(view: View, row: Rows) -> Chart:
     output = view.model.output(replace(row.inputs, matrix=matrix))[:, focus]
     closeness = np.exp(-(~kept).sum(axis=1) / (0.75**2 * len(columns)))
     fit = Ridge(1e-3).fit(kept, output, closeness)
-    names = [
-        f"{view.series.features[at].name} = {show(row.inputs.values(at)[0])}" for at in columns
-    ]
+    names = [f"{view.series.features[at].name} = {show(row.inputs.values(at)[0])}" for at in columns]
     title = f"Local linear fit, fidelity {fit.score(kept, output, closeness):.2f}"
-    caption = "What keeping each value adds, among rows near this one. Fidelity is R2; a low one means strong interactions."
+    caption = (
+        "What keeping each value adds, among rows near this one. "
+        "Fidelity is R2; a low one means strong interactions."
+    )
     return Chart(title, charts.bars(names, view.output_unit, effect=fit.coef_), caption)

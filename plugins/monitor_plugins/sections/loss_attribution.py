@@ -19,13 +19,7 @@ class LossAttribution(Section, frozen=True):
         if not np.isfinite(trace.loss).any():
             raise NotApplicable("The loss needs labels, and none have arrived.")
         blocks = [figures.over_time(view, "Overall loss", trace.loss, unit), figures.heat_map(view)]
-        paged = [
-            i.feature
-            for i in view.incidents
-            if i.severity == "critical" and i.feature in trace.names
-        ]
+        paged = [i.feature for i in view.incidents if i.severity == "critical" and i.feature in trace.names]
         for name in list(dict.fromkeys(paged))[:3]:
-            blocks.append(
-                figures.over_time(view, f"Share of the loss from {name}", trace.share(name), unit)
-            )
+            blocks.append(figures.over_time(view, f"Share of the loss from {name}", trace.share(name), unit))
         return [*blocks, figures.loss_change(view)]

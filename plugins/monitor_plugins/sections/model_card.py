@@ -21,15 +21,19 @@ class ModelCard(Section, frozen=True):
             "version": series.version,
             "task": view.settings["task"],
             "classes": classes and listed(name or "any other" for name in classes),
-            "inputs": f"{len(series.features)}, of which {categories} are categories: {listed(f.name for f in series.features)}",
+            "inputs": (
+                f"{len(series.features)}, of which {categories} are categories: "
+                f"{listed(f.name for f in series.features)}"
+            ),
             "loss": loss_name(series),
-            "attribution": f"sampled, because {card['why_sampled']}"
-            if card["why_sampled"]
-            else "exact",
+            "attribution": f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact",
             "rows explained": cap and f"at most {cap:,} a window",
             "surrogate's fidelity": card["fidelity"] is not None
             and f"R2 of {card['fidelity']:.3f} on held-out rows",
-            "reference": f"{card['reference_rows']:,} rows, of which {len(series.baseline.background):,} are the background",
+            "reference": (
+                f"{card['reference_rows']:,} rows, "
+                f"of which {len(series.baseline.background):,} are the background"
+            ),
             "windows": f"{view.settings['window']} in {view.windowing.zone.key}",
         }
         return [Table(["item", "value"], [[name, value] for name, value in facts.items() if value])]

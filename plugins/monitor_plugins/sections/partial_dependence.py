@@ -1,5 +1,6 @@
 """What the model predicts when one or two features are set by hand."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -18,12 +19,12 @@ class PartialDependence(Section, frozen=True):
     title: ClassVar[str] = "Partial dependence"
 
     features: int = Field(3, ge=1, description="How many are shown.")
+    row: str | int | None = Field(None, description="The id of a row whose own curve is drawn.")
 
     def build(self, view: View) -> list[Block]:
+        view = view if self.row is None else replace(view, chosen_row=view.load_row(str(self.row)))
         columns = [
-            at
-            for at in view.top_columns(self.features)
-            if len(grid_of(view.after.rows.inputs, at)[0])
+            at for at in view.top_columns(self.features) if len(grid_of(view.after.rows.inputs, at)[0])
         ]
         blocks = [chart for column in columns for chart in _one_feature(view, column)]
         return blocks + ([_two_features(view, *columns[:2])] if len(columns) > 1 else [])
@@ -33,13 +34,9 @@ def _one_feature(view: View, column: int) -> list[Block]:
     feature, inputs = view.series.features[column], view.after.rows.inputs
     grid, names = grid_of(inputs, column)
     numeric, values = feature.levels is None, inputs.matrix[:, column]
-    points, x = (
-        (grid, c.number("x", feature.name)) if numeric else (names, c.category("x", feature.name))
-    )
+    points, x = (grid, c.number("x", feature.name)) if numeric else (names, c.category("x", feature.name))
     nearest = np.abs(values[np.isfinite(values), None] - grid)
-    counts = np.bincount(
-        nearest.argmin(axis=1)[(nearest.min(axis=1) == 0) | numeric], minlength=len(grid)
-    )
+    counts = np.bincount(nearest.argmin(axis=1)[(nearest.min(axis=1) == 0) | numeric], minlength=len(grid))
     means = []
     for name, rows in view.periods():
         curves = ice(view, some(rows, ROWS).inputs, column, grid)
@@ -48,12 +45,7 @@ def _one_feature(view: View, column: int) -> list[Block]:
     now = c.data(x=points, low=low, high=high, value=curves.mean(axis=1), rows=counts)
     style = {"color": c.GREY, "opacity": 0.18} | ({} if numeric else {"size": 14})
     band = c.mark(
-        "area" if numeric else "bar",
-        now,
-        style,
-        x=x,
-        y=c.number("low", view.target),
-        y2={"field": "high"},
+        "area" if numeric else "bar", now, style, x=x, y=c.number("low", view.target), y2={"field": "high"}
     )
     size = c.number("rows", None, scale={"range": [8, 150]}, legend=None)
     dots = c.mark("circle", now, {"color": c.INK}, x=x, y=c.number("value", view.target), size=size)
@@ -61,9 +53,7 @@ def _one_feature(view: View, column: int) -> list[Block]:
 
     order = np.argsort(view.after.rows.explained.output[:, view.focus])
     deciles = ice(view, inputs[order[(np.arange(1, 10) * len(order)) // 10]], column, grid)
-    each = c.together(
-        *(c.data(x=points, value=curve, decile=at + 1) for at, curve in enumerate(deciles.T))
-    )
+    each = c.together(*(c.data(x=points, value=curve, decile=at + 1) for at, curve in enumerate(deciles.T)))
     colour = c.number(
         "decile",
         "decile of the prediction",
@@ -84,13 +74,7 @@ def _one_feature(view: View, column: int) -> list[Block]:
     if view.chosen_row:
         own = c.data(x=points, value=ice(view, view.chosen_row.inputs, column, grid)[:, 0])
         parts.append(
-            c.mark(
-                "line",
-                own,
-                {"color": c.ORANGE, "strokeWidth": 3},
-                x=x,
-                y=c.number("value", view.target),
-            )
+            c.mark("line", own, {"color": c.ORANGE, "strokeWidth": 3}, x=x, y=c.number("value", view.target))
         )
     chosen = " Orange is the chosen row." if view.chosen_row else ""
     return [
@@ -111,15 +95,9 @@ def _one_feature(view: View, column: int) -> list[Block]:
 
 def _two_features(view: View, first: int, second: int) -> Chart:
     inputs, features = some(view.after.rows, ROWS // 2).inputs, view.series.features
-    (across, across_names), (down, down_names) = (
-        grid_of(inputs, first, 8),
-        grid_of(inputs, second, 8),
-    )
+    (across, across_names), (down, down_names) = (grid_of(inputs, first, 8), grid_of(inputs, second, 8))
     table = np.array(
-        [
-            ice(view, with_column(inputs, second, value), first, across).mean(axis=1)
-            for value in down
-        ]
+        [ice(view, with_column(inputs, second, value), first, across).mean(axis=1) for value in down]
     )
     spec = c.matrix(down_names, across_names, table, view.target)
     for layer in spec["layer"]:

@@ -41,9 +41,7 @@ class Performance(Section, frozen=True):
             return [*blocks, Text(str(reason), note=True)]
         blocks.append(_calibration(view, periods))
         if classes := view.series.labels.classes:
-            counts = np.sum(
-                [w.stats["confusion"] for w in after.windows if "confusion" in w.stats], axis=0
-            )
+            counts = np.sum([w.stats["confusion"] for w in after.windows if "confusion" in w.stats], axis=0)
             shown = np.sort(np.argsort(-counts.sum(axis=1))[:MAX_CLASSES])
             names = [classes[at] or "other" for at in shown]
             matrix = c.matrix(
@@ -71,17 +69,12 @@ def _calibration(view: View, periods: list[tuple[str, Rows]]) -> Chart:
         score, outcome = view.outcomes(rows)
         tenths = np.array_split(np.argsort(score), 10)
         means += [score[own].mean() for own in tenths]
-        parts.append(
-            c.data(x=means[-10:], value=[outcome[own].mean() for own in tenths], name=name)
-        )
+        parts.append(c.data(x=means[-10:], value=[outcome[own].mean() for own in tenths], name=name))
     spec = c.lines(
         c.together(*parts), c.number("x", view.target), "actual", _diagonal(min(means), max(means))
     )
     return Chart(
-        "Calibration",
-        spec,
-        "By tenths of the prediction. On the dashed line, it comes true.",
-        half=True,
+        "Calibration", spec, "By tenths of the prediction. On the dashed line, it comes true.", half=True
     )
 
 
@@ -91,15 +84,8 @@ def _roc(view: View, periods: list[tuple[str, Rows]]) -> Chart:
         score, outcome = view.outcomes(rows)
         hits, false = roc_counts(score, outcome, 1 - outcome)
         if hits[-1] and false[-1]:
-            parts.append(
-                c.data(x=grid, value=np.interp(grid, false / false[-1], hits / hits[-1]), name=name)
-            )
+            parts.append(c.data(x=grid, value=np.interp(grid, false / false[-1], hits / hits[-1]), name=name))
     spec = c.lines(
-        c.together(*parts),
-        c.number("x", "false positive rate"),
-        "true positive rate",
-        _diagonal(0, 1),
+        c.together(*parts), c.number("x", "false positive rate"), "true positive rate", _diagonal(0, 1)
     )
-    return Chart(
-        "ROC curve", spec, "The further above the dashed line, the better the ranking.", half=True
-    )
+    return Chart("ROC curve", spec, "The further above the dashed line, the better the ranking.", half=True)

@@ -32,9 +32,7 @@ def grid_of(inputs: Inputs, column: int, points: int = GRID_POINTS) -> tuple[np.
         return grid, [str(levels[int(code)]) for code in grid]
     if len(found) > points:
         found = np.unique(
-            np.quantile(
-                values[np.isfinite(values)], np.linspace(0.02, 0.98, points), method="nearest"
-            )
+            np.quantile(values[np.isfinite(values)], np.linspace(0.02, 0.98, points), method="nearest")
         )
     return found, [show(value) for value in found]
 
@@ -51,9 +49,7 @@ def ice(
 
 def mean_loss(view: View, rows: Rows, inputs: Inputs, model: Attributor | None = None) -> float:
     model = model or view.model
-    return float(
-        np.average(model.baseline.loss.value(model.output(inputs), rows.label), weights=rows.weight)
-    )
+    return float(np.average(model.baseline.loss.value(model.output(inputs), rows.label), weights=rows.weight))
 
 
 def permutation_importance(
@@ -62,9 +58,7 @@ def permutation_importance(
     """The rise in mean loss when each column is shuffled."""
     rng, usual = np.random.default_rng(0), mean_loss(view, rows, rows.inputs, model)
     twice = rows[np.tile(np.arange(len(rows)), 2)]
-    shuffled = (
-        with_column(twice.inputs, at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns
-    )
+    shuffled = (with_column(twice.inputs, at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns)
     return np.array([mean_loss(view, twice, inputs, model) - usual for inputs in shuffled])
 
 
@@ -83,9 +77,7 @@ def design(
         if inputs.features[column].levels is None:
             known = values[np.isfinite(values)]
             parts.append(
-                np.where(np.isfinite(values), values, np.median(known) if len(known) else 0).clip(
-                    -1e30, 1e30
-                )
+                np.where(np.isfinite(values), values, np.median(known) if len(known) else 0).clip(-1e30, 1e30)
             )
             meaning.append((column, None))
         else:

@@ -25,9 +25,7 @@ class Residuals(Section, frozen=True):
         rows, periods = view.after.labelled, view.periods(labelled=True)
         prediction, error = _errors(view, rows)
         times = np.array([view.trace.clock(from_key(int(time) // 1_000_000)) for time in rows.time])
-        caption = (
-            "The line is the mean, which should stay at zero. The bands hold 50% and 80% of rows."
-        )
+        caption = "The line is the mean, which should stay at zero. The bands hold 50% and 80% of rows."
         blocks: list[Block] = [
             Chart(
                 "Against the prediction",
@@ -67,10 +65,7 @@ def _bands(along: np.ndarray, error: np.ndarray, x: c.Spec) -> c.Spec:
     groups = [place == at for at in np.unique(place)]
     a, b, d, e = np.array([np.quantile(error[own], [0.1, 0.25, 0.75, 0.9]) for own in groups]).T
     values = c.data(
-        x=[
-            round(along[own].mean()) if along.dtype.kind == "i" else along[own].mean()
-            for own in groups
-        ],
+        x=[round(along[own].mean()) if along.dtype.kind == "i" else along[own].mean() for own in groups],
         mean=[error[own].mean() for own in groups],
         p10=a,
         p25=b,

@@ -26,9 +26,7 @@ class Sensitivity(Section, frozen=True):
     def build(self, view: View) -> list[Block]:
         rows, columns = some(view.after.rows, ROWS), view.top_columns(self.features)
         columns += [
-            at
-            for at, f in enumerate(view.series.features)
-            if f.name in self.monotonic and at not in columns
+            at for at, f in enumerate(view.series.features) if f.name in self.monotonic and at not in columns
         ]
         trials = {at: _trials(view, rows, at) for at in columns}
         header = ["feature", "noise", "missing", "lowest", "highest"]
@@ -44,15 +42,15 @@ class Sensitivity(Section, frozen=True):
                 )
             )
         note = (
-            f"Noise is {NOISE:g} standard deviations or, for a category, another row's value in {NOISE:.0%} of rows. "
-            "Lowest and highest set every row to the sample's extreme. A dash: it does not apply, or the model refuses it."
+            f"Noise is {NOISE:g} standard deviations or, for a category, "
+            f"another row's value in {NOISE:.0%} of rows. "
+            "Lowest and highest set every row to the sample's extreme. "
+            "A dash: it does not apply, or the model refuses it."
         )
         numeric = [at for at in columns if view.series.features[at].levels is None]
         turns = [row for at in numeric if (row := self._monotonicity(view, some(rows, 200), at))]
         table = Table(
-            ["feature", "direction", "rows that go the other way", "largest step back"],
-            turns,
-            "Monotonicity",
+            ["feature", "direction", "rows that go the other way", "largest step back"], turns, "Monotonicity"
         )
         return [*blocks, Text(note, note=True), *([table] if turns else []), _extremes(view)]
 
@@ -72,24 +70,10 @@ class Sensitivity(Section, frozen=True):
 def _trials(view: View, rows: Rows, column: int) -> list[tuple[float | None, float | None]]:
     """For each kind of change: how far predictions move, and how much the loss rises."""
     rng, values = np.random.default_rng(0), rows.inputs.matrix[:, column]
-    known, usual, labelled = (
-        values[np.isfinite(values)],
-        view.predict(rows.inputs),
-        rows[rows.has_label],
-    )
-    changes = [
-        np.where(rng.random(len(values)) < NOISE, rng.permutation(values), values),
-        np.nan,
-        None,
-        None,
-    ]
+    known, usual, labelled = (values[np.isfinite(values)], view.predict(rows.inputs), rows[rows.has_label])
+    changes = [np.where(rng.random(len(values)) < NOISE, rng.permutation(values), values), np.nan, None, None]
     if view.series.features[column].levels is None and len(known):
-        changes = [
-            values + rng.normal(0, NOISE * known.std(), len(values)),
-            np.nan,
-            known.min(),
-            known.max(),
-        ]
+        changes = [values + rng.normal(0, NOISE * known.std(), len(values)), np.nan, known.min(), known.max()]
 
     def attempt(change: np.ndarray | float | None) -> tuple[float | None, float | None]:
         if change is None:
@@ -114,11 +98,5 @@ def _extremes(view: View) -> Table:
     order, body = np.argsort(-prediction, kind="stable"), []
     for at, sign in [*((at, 1) for at in order[:3]), *((at, -1) for at in order[-3:])]:
         drivers = np.argsort(-sign * rows.explained.shap[at, :, view.focus])[:3]
-        body.append(
-            [
-                view.row_link(rows, at),
-                prediction[at],
-                ", ".join(names[driver] for driver in drivers),
-            ]
-        )
+        body.append([view.row_link(rows, at), prediction[at], ", ".join(names[driver] for driver in drivers)])
     return Table(["row", view.target, "driven by"], body, "The highest and lowest predictions")

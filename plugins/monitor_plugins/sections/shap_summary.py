@@ -34,20 +34,13 @@ class ShapSummary(Section, frozen=True):
         )
 
     def _pair(
-        self,
-        view: View,
-        subject: str,
-        unit: str,
-        periods: list[tuple[str, Rows]],
-        values: list[np.ndarray],
+        self, view: View, subject: str, unit: str, periods: list[tuple[str, Rows]], values: list[np.ndarray]
     ) -> list[Block]:
         sizes = [np.abs(own).mean(axis=0) for own in values]
         order = np.argsort(-sizes[-1], kind="stable")[: self.features]
         names, rows = [view.series.names[at] for at in order], periods[-1][1]
         bars = c.bars(
-            names,
-            unit,
-            **{name: size[order] for (name, _), size in zip(periods, sizes, strict=True)},
+            names, unit, **{name: size[order] for (name, _), size in zip(periods, sizes, strict=True)}
         )
         some = np.random.default_rng(0).permutation(len(rows))[:DOTS]
         dots = []
@@ -57,9 +50,7 @@ class ShapSummary(Section, frozen=True):
             if len(columns) == 1 and view.series.features[columns[0]].levels is None:
                 level = rankdata(rows.inputs.matrix[some, columns[0]], nan_policy="omit") / len(own)
             dots.append(
-                c.data(
-                    feature=name, value=own, spread=_swarm(own), level=np.nan_to_num(level, nan=-1)
-                )
+                c.data(feature=name, value=own, spread=_swarm(own), level=np.nan_to_num(level, nan=-1))
             )
         scale = {"domain": [0, 1], "range": [c.BLUE, c.ORANGE], "interpolate": "rgb"}
         colour = c.number("level", None, scale=scale, legend=None) | {
@@ -75,16 +66,9 @@ class ShapSummary(Section, frozen=True):
             yOffset=offset,
             color=colour,
         )
-        caption = (
-            "One dot per row. Orange: a high value of the feature; blue: low; grey: a category."
-        )
+        caption = "One dot per row. Orange: a high value of the feature; blue: low; grey: a category."
         return [
-            Chart(
-                f"Mean absolute effect on the {subject}",
-                bars,
-                "Longer bars matter more.",
-                half=True,
-            ),
+            Chart(f"Mean absolute effect on the {subject}", bars, "Longer bars matter more.", half=True),
             Chart(
                 f"Each row's effect on the {subject}",
                 c.layers(c.zero_line("x"), swarm, height=bars["height"] + 24),

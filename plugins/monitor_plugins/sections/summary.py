@@ -33,12 +33,15 @@ class Summary(Section, frozen=True):
         ended = sum(bool(i.resolved) and i.severity != "info" for i in view.incidents)
         sentences += [f"Warnings that still need a look: {warnings}."] * bool(warnings)
         sentences += [f"Incidents that ended in this period: {ended}."] * bool(ended)
-        sentences += [f"The monitor's last poll failed: {view.status.error}"] * bool(
-            view.status.error
+        sentences += [f"The monitor's last poll failed: {view.status.error}"] * bool(view.status.error)
+        second = (
+            f"The model made {rows:,} predictions, and {labelled / max(rows, 1):.0%} of them have a label."
         )
-        second = f"The model made {rows:,} predictions, and {labelled / max(rows, 1):.0%} of them have a label."
         if loss is not None and usual:
-            second += f" Mean loss was {show(loss)}, against {show(usual)} in the {view.before.name} ({loss / usual - 1:+.0%})."
+            second += (
+                f" Mean loss was {show(loss)}, against {show(usual)} "
+                f"in the {view.before.name} ({loss / usual - 1:+.0%})."
+            )
         if np.isfinite(earlier := trace.loss[~recent]).sum() > 5:
             low, high = np.nanquantile(earlier, [0.1, 0.9])
             second += f" In the time before, it mostly lay between {show(low)} and {show(high)}."

@@ -28,7 +28,10 @@ class Surrogate(Section, frozen=True):
         rows = view.after.rows
         matrix, meaning = design(rows.inputs, view.top_columns(COLUMNS))
         output, train = rows.explained.output[:, view.focus], np.arange(len(rows)) % 4 > 0
-        note = f"Each mimics the model's output ({view.output_unit}). Fidelity is R2 on rows that it did not see: 1 is perfect."
+        note = (
+            f"Each mimics the model's output ({view.output_unit}). "
+            "Fidelity is R2 on rows that it did not see: 1 is perfect."
+        )
         blocks: list[Block] = [Text(note, note=True)]
         for mimic in (_tree, _rule_list, _shape_curves):
             blocks += mimic(view, matrix, meaning, output, train)
@@ -54,9 +57,7 @@ def _rules(view: View, tree: Any, meaning: Meaning) -> Iterator[tuple[int, str]]
                 else (f"{name} is not {category}", f"{name} is {category}")
             )
             for side, child in enumerate((nodes.children_left[node], nodes.children_right[node])):
-                pending.append(
-                    (child, conditions | {(nodes.feature[node], bool(side)): words[side]})
-                )
+                pending.append((child, conditions | {(nodes.feature[node], bool(side)): words[side]}))
 
 
 def _tree(
@@ -66,7 +67,7 @@ def _tree(
         matrix[train], output[train]
     )
     leaves = tree.apply(matrix)
-    body = [
+    body: list[Any] = [
         [text, f"{np.mean(leaves == node):.0%}", tree.tree_.value[node].item()]
         for node, text in _rules(view, tree, meaning)
         if node in leaves
@@ -82,7 +83,7 @@ def _rule_list(
     forest = GradientBoostingRegressor(
         n_estimators=40, max_depth=2, learning_rate=0.2, subsample=0.7, random_state=0
     )
-    holds = {}
+    holds: dict[str, np.ndarray] = {}
     for tree in forest.fit(matrix[train], output[train]).estimators_[:, 0]:
         reached = tree.decision_path(matrix).toarray()
         holds |= {text: reached[:, node] for node, text in _rules(view, tree, meaning) if node}
@@ -100,7 +101,7 @@ def _rule_list(
     if not len(chosen := np.flatnonzero(sparse)):
         return []
     fit = LinearRegression().fit(table[train][:, chosen], output[train])
-    body = [
+    body: list[Any] = [
         [texts[at], f"{table[:, at].mean():.0%}", weight]
         for at, weight in zip(chosen, fit.coef_, strict=True)
     ]
@@ -148,9 +149,7 @@ def _shape_curves(
                 np.linspace(0.01 * len(matrix), 0.99 * len(matrix) - 1, 60).astype(int)
             ]
             curve = c.data(
-                x=matrix[order, own[0]],
-                value=terms[own[0]][order] - terms[own[0]].mean(),
-                name="effect",
+                x=matrix[order, own[0]], value=terms[own[0]][order] - terms[own[0]].mean(), name="effect"
             )
             spec = c.lines(
                 curve, c.number("x", feature.name), "adds to the output", c.zero_line(), height=150
@@ -169,9 +168,7 @@ def _where_loss_rose(view: View) -> Table:
     """A tree on the transformed outcome (Athey and Imbens 2016), whose leaf means are rises in loss."""
     before, after = view.before.labelled, view.after.labelled
     features = view.series.features
-    both = Inputs(
-        features, np.r_[before.inputs.known(), after.inputs.known()], {}, np.zeros(len(features))
-    )
+    both = Inputs(features, np.r_[before.inputs.known(), after.inputs.known()], {}, np.zeros(len(features)))
     matrix, meaning = design(both, view.top_columns(COLUMNS))
     loss, later = np.r_[view.loss(before), view.loss(after)], np.arange(len(both)) >= len(before)
     # Taking out what the inputs explain in both periods leaves far less noise to split on.
@@ -181,21 +178,13 @@ def _where_loss_rose(view: View) -> Table:
         .predict(matrix)
     )
     signed = (loss - usual) * np.where(later, 1 / later.mean(), -1 / (1 - later.mean()))
-    tree = DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=0.04, random_state=0).fit(
-        matrix, signed
-    )
-    leaves, body = tree.apply(matrix), []
+    tree = DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=0.04, random_state=0).fit(matrix, signed)
+    leaves, body = tree.apply(matrix), list[Any]()
     for node, text in _rules(view, tree, meaning):
         old, new = loss[(leaves == node) & ~later], loss[(leaves == node) & later]
         if len(old) and len(new):
             body.append(
-                [
-                    text,
-                    f"{len(new) / len(after):.0%}",
-                    old.mean(),
-                    new.mean(),
-                    new.mean() - old.mean(),
-                ]
+                [text, f"{len(new) / len(after):.0%}", old.mean(), new.mean(), new.mean() - old.mean()]
             )
     columns = ["if", "rows", f"loss, {view.before.name}", f"loss, {view.after.name}", "rise"]
     return Table(columns, sorted(body, key=lambda row: -row[4]), "Where the loss rose")

@@ -33,9 +33,7 @@ def _number(decimal: str) -> str:
 class CsvText:
     """Every column is read as text, so that "007" stays "007"; those known to be numbers are cast."""
 
-    def __init__(
-        self, name: str, request: Request, delimiter: str | None, decimal: str | None
-    ) -> None:
+    def __init__(self, name: str, request: Request, delimiter: str | None, decimal: str | None) -> None:
         self._name, self._request = name, request
         self._delimiter, self._decimal = delimiter or "", decimal
         self._names: list[str] = []
@@ -54,17 +52,9 @@ class CsvText:
                     cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
                     names = match_names([cell.strip() for cell in cells], wanted)
                     filled = sum(map(bool, names))  # A title padded with separators has few.
-                    merit = (
-                        len(wanted & set(names)),
-                        len(names) if 2 * filled > len(names) else filled,
-                    )
+                    merit = (len(wanted & set(names)), len(names) if 2 * filled > len(names) else filled)
                     if merit > best:
-                        best, start, self._names, self._delimiter = (
-                            merit,
-                            position,
-                            names,
-                            delimiter,
-                        )
+                        best, start, self._names, self._delimiter = (merit, position, names, delimiter)
             if wanted and best[0] == len(wanted) and best[1] > 1:
                 break
         if start is None or head[start - 1 : start] not in b"\r\n":
@@ -98,9 +88,7 @@ class CsvText:
         names = [name or f"\0{index}" for index, name in enumerate(self._names)]
         table = pyarrow.csv.read_csv(
             io.BytesIO(block + b"\n"),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(block) + 2
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 2),
             pyarrow.csv.ParseOptions(
                 delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=set_aside
             ),
@@ -155,8 +143,8 @@ class CsvText:
         votes = {".": 0, ",": 0}
         for values in (*awkward.values(), *numeric):
             point, comma = matches(values, "."), matches(values, ",")
-            votes["."] += np.count_nonzero(point & ~comma)
-            votes[","] += np.count_nonzero(comma & ~point)
+            votes["."] += int((point & ~comma).sum())
+            votes[","] += int((comma & ~point).sum())
         if votes["."] == votes[","]:
             name, values = next(item for item in with_comma.items() if len(item[1]))
             raise InputError(

@@ -61,9 +61,7 @@ def read_lines(
             end = parser.whole_records(block)
             block, rest = block[:end], block[end:]
             if len(rest) > MAX_RECORD_BYTES:
-                raise InputError(
-                    f"{name} has a line or quoted value over {MAX_RECORD_BYTES >> 20} MiB."
-                )
+                raise InputError(f"{name} has a line or quoted value over {MAX_RECORD_BYTES >> 20} MiB.")
             if block:
                 offset, checksum = offset + end, zlib.crc32(block, checksum)
                 yield (stored := batch(block, rows, False, reread))

@@ -49,9 +49,7 @@ class Sql(Source, frozen=True):
 
     def read(self, request: Request) -> Iterator[Batch]:
         if request.repeated and self.cursor is None:
-            raise InputError(
-                "A SQL source needs `cursor`: a column that grows as rows are written."
-            )
+            raise InputError("A SQL source needs `cursor`: a column that grows as rows are written.")
         engine = self._engine()
         try:
             with engine.connect() as connection:
@@ -64,7 +62,8 @@ class Sql(Source, frozen=True):
             engine.dispose()
 
     def _follow(self, connection: sa.Connection, request: Request) -> Iterator[Batch]:
-        column, now = sa.column(self.cursor or ""), time.time()
+        column: sa.ColumnClause[Any] = sa.column(self.cursor or "")
+        now = time.time()
         # Each is [above, up to and with, rows, when read]; `above` None means "from the start".
         spans = [list(span) for span in request.cursor.get("spans", [])]
         first_read = request.cursor.get("first_read", True)
