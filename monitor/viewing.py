@@ -32,9 +32,8 @@ from monitor.store import series as stored
 from monitor.store.database import Database
 
 MAX_DRAWN_WINDOWS = 10_000
-SAMPLED_WINDOWS = 14
-# Rows read for a sample, as a multiple of its size, once three windows have been read.
-READ_FACTOR = 20
+# Rows read for a sample, as a multiple of its size, between these numbers of windows.
+READ_FACTOR, FEWEST_WINDOWS, MOST_WINDOWS = 30, 7, 170
 STATS_CELLS = 60_000
 
 
@@ -160,8 +159,8 @@ class Viewer:
             sizes = [own for own in sizes if to_key(since) <= own[0] < to_key(until)]
             sizes = [sizes[at] for at in np.random.default_rng(0).permutation(len(sizes))]
             total = np.cumsum([rows for _, _, rows in sizes])
-            wanted = max(SAMPLED_WINDOWS, min(int(np.searchsorted(total, size)) + 1, 100))
-            count = min(wanted, max(3, int(np.searchsorted(total, READ_FACTOR * size))), len(sizes))
+            count = int(np.clip(np.searchsorted(total, READ_FACTOR * size), FEWEST_WINDOWS, MOST_WINDOWS))
+            count = min(count, len(sizes))
             for key, _, _ in sizes[:count]:
                 own = chunks.load(connection, self.job.id, key)
                 labels = current_labels(own)

@@ -1,6 +1,7 @@
 """What a section or page is made of: plain data, which each format renders its own way."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,15 @@ class Table:
     rows: Sequence[Sequence[Any]]
     title: str = ""
 
+    def numeric_columns(self) -> set[int]:
+        number = re.compile(r"[-+]?[\d,.]+(e[-+]\d+)?%?|\N{EN DASH}")
+        columns = enumerate(zip(*self.rows, strict=True))
+        return {
+            at
+            for at, own in columns
+            if all(number.fullmatch(show(c)) and not isinstance(c, Link) for c in own)
+        }
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -64,7 +74,7 @@ def show(value: Any) -> str:
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return "\N{EN DASH}"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0.0:.4g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 

@@ -13,11 +13,17 @@ from monitor.core.inputs import Inputs
 from monitor.core.rows import Rows
 from monitor.core.series import Series
 from monitor.core.view import View
+from monitor.core.window import Window
 from monitor.core.windowing import Windowing
 
 HEAT_ROWS = 15
 # A fixed gutter, so that charts above one another share their time axis.
 GUTTER = {"minExtent": 104, "maxExtent": 104, "labelLimit": 96}
+
+
+def _time_axis(view: View) -> c.Spec:
+    first, last = view.trace.edges[[0, -1]].tolist()
+    return c.time(scale={"type": "utc", "domainMin": first, "domainMax": last})
 
 
 def _events(view: View, written: bool = True) -> list[c.Spec]:
@@ -45,7 +51,7 @@ def over_time(view: View, title: str, values: np.ndarray, unit: str, half: bool 
         until=trace.edges[np.minimum(bounds[1:], len(values) - 1)],
         level=levels,
     )
-    x = c.time(scale={"type": "utc", "domain": trace.edges[[0, -1]].tolist()})
+    x = _time_axis(view)
     level = c.mark(
         "rule",
         steps,
@@ -80,7 +86,10 @@ def heat_map(view: View, search: str = "") -> Block:
         return Text(
             "No feature has that in its name." if len(known) else "Shares appear once labels do.", note=True
         )
-    change = trace.shares - np.median(known[: max(len(known) // 3, 7)], axis=0)
+    usual = dict(zip(trace.names, np.median(known, axis=0), strict=True))
+    if (level := _mean_shares(view.before.totals)) is not None:
+        usual |= dict(zip(view.series.names, level, strict=False))
+    change = trace.shares - np.array(list(usual.values()))
     paged = sorted((i for i in view.incidents if i.severity == "critical"), key=lambda i: not i.resolved)
     blamed, spread = ({incident.feature: bool(incident.resolved) for incident in paged}, known.std(axis=0))
     shown = sorted(matching, key=lambda at: (blamed.get(trace.names[at], 2), -spread[at]))[:HEAT_ROWS]
@@ -108,7 +117,7 @@ def heat_map(view: View, search: str = "") -> Block:
     rect = c.mark(
         "rect",
         cells,
-        x=c.time(scale={"type": "utc", "domain": trace.edges[[0, -1]].tolist()}),
+        x=_time_axis(view),
         x2={"field": "until"},
         y=c.category("feature", axis=GUTTER, scale={"paddingInner": 0.08}),
         color=c.number("change", "change in share of the loss", scale=scale, legend=legend),
@@ -118,7 +127,7 @@ def heat_map(view: View, search: str = "") -> Block:
         if len(matching) > len(shown)
         else ""
     )
-    caption = f"Orange: the feature adds more to the loss than it did early in this range.{which}"
+    caption = f"Orange: the feature adds more to the loss than it did in the reference.{which}"
     return Chart(
         "Share of the loss, by feature",
         c.layers(rect, *_events(view, False), height=c.by_rows(len(shown))),
@@ -126,15 +135,20 @@ def heat_map(view: View, search: str = "") -> Block:
     )
 
 
+def _mean_shares(windows: Sequence[Window]) -> np.ndarray | None:
+    """Each feature's mean share and, last, the base loss."""
+    labelled = [window for window in windows if window.contributions is not None]
+    table = [np.r_[window.contributions, window.base_loss] for window in labelled]
+    return np.average(table, axis=0, weights=[window.labelled for window in labelled]) if table else None
+
+
 def loss_change(view: View, half: bool = False) -> Block:
     """A waterfall from the earlier period's loss to the later one's."""
     levels = []
     for period in (view.before, view.after):
-        windows = [window for window in period.totals if window.contributions is not None]
-        if not windows:
+        if (level := _mean_shares(period.totals)) is None:
             return Text(f'"{period.name}" has no labels, so the loss cannot be compared.', note=True)
-        table = [np.r_[window.contributions, window.base_loss] for window in windows]
-        levels.append(np.average(table, axis=0, weights=[window.labelled for window in windows]))
+        levels.append(level)
     names, start = ([*view.series.names, "(mix of labels)"], (view.before.name, float(levels[0].sum())))
     spec = c.waterfall(names, levels[1] - levels[0], start, view.after.name, loss_name(view.series))
     caption = '"Mix of labels" is the change that would be there with no features at all.'

@@ -38,6 +38,20 @@ def regression_metrics(prediction: np.ndarray, label: np.ndarray, weight: np.nda
     )
 
 
+def weighted_metrics(
+    prediction: np.ndarray, label: np.ndarray, weight: np.ndarray, classifies: bool, threshold: float
+) -> Metrics:
+    """Observed metrics of (rows, outputs) predictions, for either kind of model."""
+    if not classifies:
+        return regression_metrics(prediction[:, 0], label, weight)
+    chance = per_class(prediction)
+    return classifier_metrics(chance, class_weights(label, weight, chance.shape[1]), threshold)
+
+
+def class_weights(label: np.ndarray, weight: np.ndarray, classes: int) -> np.ndarray:
+    return (label[:, None] == np.arange(classes)) * weight[:, None]
+
+
 def per_class(prediction: np.ndarray) -> np.ndarray:
     """(rows, classes), from a binary model's single column too."""
     return np.c_[1 - prediction, prediction] if prediction.shape[1] == 1 else prediction

@@ -19,6 +19,7 @@ from monitor.core.bins import SLOTS, count_slots
 from monitor.core.metrics import (
     METRICS,
     Metrics,
+    class_weights,
     classifier_metrics,
     confusion,
     per_class,
@@ -147,7 +148,7 @@ def _metrics(
     if not series.baseline.loss.classifies:
         return regression_metrics(served[:, 0], label, weight)
     chance = per_class(served)
-    truth = (label[:, None] == np.arange(chance.shape[1])) * weight[:, None]
+    truth = class_weights(label, weight, chance.shape[1])
     stats["confusion"] = confusion(chance, truth, threshold)
     errors = regression_metrics(served[:, 0], label, weight) if served.shape[1] == 1 else {}
     return errors | classifier_metrics(chance, truth, threshold)

@@ -87,7 +87,10 @@ def _word(report: Report) -> bytes:
         pair: list[Any] = []  # The free cell beside a half-width chart.
         for block in part.blocks:
             if isinstance(block, Chart) and block.half:
-                pair = pair or list(document.add_table(1, 2).rows[0].cells)
+                if not pair:
+                    row = document.add_table(1, 2).rows[0]
+                    row._tr.get_or_add_trPr().append(docx.oxml.OxmlElement("w:cantSplit"))
+                    pair = list(row.cells)
                 _add_to_word(pair.pop(0), block, docx.shared.Inches(3.2))
             else:
                 pair = []
@@ -113,7 +116,11 @@ def _add_to_word(place: Any, block: Block, width: Any) -> None:
         case Table(columns, rows, title):
             paragraph(title, bold=True)
             texts = [[for_xml(show(value)) for value in row] for row in (columns, *rows)]
-            needs = [min(max(map(len, own)), 60) + 4 for own in zip(*texts, strict=True)]
+            # A header can wrap, so only its longest word counts.
+            needs = [
+                min(max(map(len, [*header.split(), *own, ""])), 60) + 4
+                for header, *own in zip(*texts, strict=True)
+            ]
             table = place.add_table(0, len(columns), "Light List Accent 1")
             table.autofit = False
             for column, need in zip(table.columns, needs, strict=True):

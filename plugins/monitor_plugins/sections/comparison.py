@@ -12,7 +12,7 @@ from monitor.core.attribution import Attributor
 from monitor.core.blocks import Block, Chart, Table
 from monitor.core.errors import NotApplicable
 from monitor.core.inputs import Inputs, encode
-from monitor.core.metrics import classifier_metrics, per_class, regression_metrics
+from monitor.core.metrics import weighted_metrics
 from monitor.core.rows import Rows
 from monitor.core.view import View
 from monitor_plugins.sections.probing import grid_of, ice, permutation_importance, scaled, some
@@ -69,11 +69,9 @@ def _leaderboard(
     loss, body = view.series.baseline.loss, list[Any]()
     shown = ("auc", "accuracy") if loss.classifies else ("rmse", "mae")
     for name, prediction in predictions.items():
-        if loss.classifies:
-            truth = (rows.label[:, None] == np.arange(per_class(prediction).shape[1])) * rows.weight[:, None]
-            metrics = classifier_metrics(per_class(prediction), truth, view.settings["threshold"])
-        else:
-            metrics = regression_metrics(prediction[:, 0], rows.label, rows.weight)
+        metrics = weighted_metrics(
+            prediction, rows.label, rows.weight, loss.classifies, view.settings["threshold"]
+        )
         mean = float(np.average(loss.of_prediction(prediction, rows.label), weights=rows.weight))
         body.append([name, mean, *(metrics[key] for key in shown), round(speed[name], 1)])
     return Table(

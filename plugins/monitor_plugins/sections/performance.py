@@ -8,9 +8,9 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table, Text
 from monitor.core.errors import NotApplicable
-from monitor.core.metrics import METRICS, roc_counts
+from monitor.core.metrics import Metrics, decision_metrics, roc_counts, weighted_metrics
 from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.view import Period, View
 from monitor.core.window import pooled
 
 MAX_CLASSES = 12
@@ -20,25 +20,27 @@ class Performance(Section, frozen=True):
     title: ClassVar[str] = "Performance"
 
     def build(self, view: View) -> list[Block]:
-        before, after = view.before, view.after
-        rows = [
-            [
-                name,
-                pooled(before.windows, name),
-                pooled(after.totals, name),
-                pooled(after.totals, f"expected_{name}"),
-            ]
-            for name in ("loss", *METRICS)
-            if name not in ("r2", "mse", "rmse", "rmsle", "mae") or not view.series.labels.classes
-        ]
-        columns = ["metric", before.name, after.name, "expected without labels"]
-        blocks: list[Block] = [
-            Table(columns, [row for row in rows if row[1:] != [None] * 3], "Mean over windows")
-        ]
+        after = view.after
+        expected = {name: pooled(after.totals, f"expected_{name}") for name in ("loss", "accuracy", "mae")}
         try:
             periods = view.periods(labelled=True)
         except NotApplicable as reason:
-            return [*blocks, Text(str(reason), note=True)]
+            rows = [[name, value] for name, value in expected.items() if value is not None]
+            return [
+                Text(str(reason), note=True),
+                *[Table(["metric", "expected without labels"], rows)] * bool(rows),
+            ]
+        shown = [view.before, after][-len(periods) :]
+        figures = [_metrics(view, period) for period in shown]
+        rows = [[name, *(own[name] for own in figures), expected.get(name)] for name in figures[-1]]
+        note = (
+            "AUC, AUCPR, Gini, KS, calibration, R2 and RMSLE come "
+            "from a sample of each period; the rest count every row."
+        )
+        blocks: list[Block] = [
+            Table(["metric", *(period.name for period in shown), "expected without labels"], rows),
+            Text(note, note=True),
+        ]
         blocks.append(_calibration(view, periods))
         if classes := view.series.labels.classes:
             counts = np.sum([w.stats["confusion"] for w in after.windows if "confusion" in w.stats], axis=0)
@@ -55,6 +57,23 @@ class Performance(Section, frozen=True):
                 Chart(f"Confusion matrix, {after.name}", matrix, half=len(names) <= 4),
             ]
         return blocks
+
+
+def _metrics(view: View, period: Period) -> Metrics:
+    """Of the period as a whole: a mean of each window's AUC or FPR would be another thing."""
+    rows, loss = period.labelled, view.series.baseline.loss
+    found = weighted_metrics(
+        loss.prediction(rows.explained.output),
+        rows.label,
+        rows.weight,
+        loss.classifies,
+        view.settings["threshold"],
+    )
+    exact = {name: pooled(period.totals, name) for name in ("loss", "log_loss", "mse", "mae")}
+    exact["rmse"] = exact["mse"] and exact["mse"] ** 0.5
+    if matrices := [window.stats["confusion"] for window in period.windows if "confusion" in window.stats]:
+        exact |= decision_metrics(np.sum(matrices, axis=0))
+    return {"loss": exact["loss"]} | {name: exact.get(name, value) for name, value in found.items()}
 
 
 def _diagonal(low: float, high: float) -> c.Spec:

@@ -48,7 +48,7 @@ class Summary(Section, frozen=True):
         facts = [
             ("Predictions", rows),
             ("Loss", loss),
-            (name.upper(), pooled(windows, name)),
+            (f"{name.upper()}, mean of windows", pooled(windows, name)),
             ("Open pages", len(pages)),
         ]
         return [
