@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import cached_property
 from weakref import WeakValueDictionary
 
@@ -27,7 +26,7 @@ from monitor.core.summary import summarise
 from monitor.core.times import NO_TIME
 from monitor.core.values import distinct, match_names
 from monitor.core.window import MIN_ROWS, Window
-from monitor.core.windowing import from_key
+from monitor.core.windowing import DAY, from_key
 from monitor.job import Job
 from monitor.joining import rows_of
 from monitor.registry import model_context
@@ -97,7 +96,7 @@ class Fit:
         starts, sizes = np.unique(keys[timed], return_counts=True)
         if np.count_nonzero(sizes >= MIN_ROWS) < 6:
             parts = int(np.clip(len(rows) // 100, 1, 14))
-            step = int(windowing.size / timedelta(seconds=1))
+            step = int(min(windowing.size, DAY).total_seconds())
             keys = np.random.default_rng(0).permutation(len(rows)) % parts * step
             starts, sizes = np.unique(keys, return_counts=True)
         windows = []
@@ -174,7 +173,9 @@ def _fit(
         log.info("%s: the surrogate's fidelity is R2 = %.3f", job.name, fidelity)
     background = _background(model, inputs, settings.background_rows)
     options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
-    model, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
+    turned, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
+    # A surrogate follows the logged score, which speaks of the positive class already.
+    model = turned if loaded else model
     label, unknown = labels.encode(reference[LABEL])
     if unknown.sum() > np.count_nonzero(~np.isnan(label)):
         raise labels.refusal(reference[LABEL], where)

@@ -88,8 +88,7 @@ class Job:
         return loader
 
     def series(self, connection: Connection, series_id: int) -> Series:
-        if series_id not in self._series:
-            # Old versions are seldom needed again, and can be read back.
-            self._series = dict(list(self._series.items())[-7:])
-            self._series[series_id] = stored_series.load(connection, series_id)
-        return self._series[series_id]
+        series = self._series.get(series_id) or stored_series.load(connection, series_id)
+        # A new dict, as the web server's threads read it too. Old versions can be read back.
+        self._series = dict(list(self._series.items())[-7:]) | {series_id: series}
+        return series

@@ -87,7 +87,7 @@ def draft(
     name = re.sub(r"[^\w.-]+", "_", model_path.stem if model_path else "model").lstrip(".-") or "model"
     hours = (np.ptp(times) / 3.6e9 if len(times) else 0) + 1
     window = (
-        "1h" if len(times) / hours >= 500 and hours > 3 else "1d" if 24 * len(times) / hours >= 20 else "7d"
+        "1h" if len(times) / hours >= 500 and hours > 3 else "1d" if 24 * len(times) / hours >= 50 else "7d"
     )
 
     def line(key: str, value: Any, comment: str = "", indent: int = 4) -> str:

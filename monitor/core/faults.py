@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from monitor.core.blocks import show
 from monitor.core.episodes import Timeline, has_ended, step_score
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History
@@ -20,6 +21,7 @@ SETTLING = 3
 # The score that a later change needs, against the windows since an open fault began, to be its own.
 OWN_STEP = 4.5
 MAX_CULPRITS = 5
+FADED = " The change persists, but its cost has since faded; accept it if it is the new normal."
 
 
 def find_faults(
@@ -74,7 +76,7 @@ def _is_part_of(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
     """Whether a suspect is the same fault, or an echo of it in a related feature."""
     if suspect.feature == fault.feature:
         return not _is_new_break(suspect, fault, evidence)
-    if abs(suspect.onset - fault.onset) <= SAME_ONSET or suspect.feature is None:
+    if abs(suspect.onset - fault.onset) <= SAME_ONSET:
         return True
     if suspect.onset < fault.onset:
         return not suspect.damaged and fault.feature is not None
@@ -83,10 +85,14 @@ def _is_part_of(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
         return True
     if suspect.damaged or fault.feature is None:
         return False
+
+    def growth(values: np.ndarray) -> float:
+        return values[suspect.onset :].mean() - values[fault.onset : suspect.onset].mean()
+
     # A fault that is still growing drags others along, by less than it grows itself.
-    shares = evidence.tracks["share"].values[:, [suspect.feature, fault.feature]]
-    growth = shares[suspect.onset :].mean(axis=0) - shares[fault.onset : suspect.onset].mean(axis=0)
-    return bool(growth[0] < growth[1])
+    shares, loss = evidence.tracks["share"].values, evidence.tracks["loss"].values
+    own = growth(loss[:, 0]) / 3 if suspect.feature is None else growth(shares[:, suspect.feature])
+    return bool(own < growth(shares[:, fault.feature]))
 
 
 def _is_new_break(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
@@ -128,7 +134,12 @@ def _refreshed(
     finding = replace(incident.as_finding(), evidence=incident.evidence | {"shares_before": shares})
     # Windows that already look well would water down what the fault cost.
     recovering = (evidence.deviations(own.signals)[-1] < [s.size / 3 for s in own.signals]).all()
-    return incident.as_finding() if recovering else _measured(finding, own, evidence, history)
+    if recovering:
+        return incident.as_finding()
+    measured = _measured(finding, own, evidence, history)
+    if measured.culprits and (measured.culprits[0].loss_change or 0) <= 0:
+        return replace(finding, summary=finding.summary.removesuffix(FADED) + FADED)
+    return measured
 
 
 def _level(evidence: Evidence, kind: str, onset: int) -> np.ndarray:
@@ -149,11 +160,11 @@ def _measured(finding: Finding, first: Suspect, evidence: Evidence, history: His
         for name, before in finding.evidence["shares_before"].items()
     ]
     signs = [_sign(s, evidence, history, since) for s in first.signals if s.kind in DAMAGE]
-    date, overall = history.windowing.show(finding.onset), f"{loss_before:.4g} to {loss_after:.4g}"
+    date, overall = history.windowing.show(finding.onset), f"{show(loss_before)} to {show(loss_after)}"
     if culprits:
         change = culprits[0].loss_change or 0.0
         summary = (
-            f'"{culprits[0].feature}" has added {change:.3g} to the loss '
+            f'"{culprits[0].feature}" has added {show(float(f"{change:.3g}"))} to the loss '
             f"({change / max(loss_before, 1e-300):.1%} of its usual level) since {date}. "
             f"{' '.join(signs[:2]) or 'Its values look usual, but no longer mean what they did.'} "
             f"Overall loss went from {overall}."

@@ -46,7 +46,8 @@ class Evidence:
     def __init__(self, timeline: Timeline, series: Series, known: Collection[int]) -> None:
         """`known` are features that already have an incident."""
         self.timeline, self._series, windows = timeline, series, timeline.windows
-        columns = np.flatnonzero(np.isin(series.feature_of_column, list(known)))
+        self._known = list(known)
+        columns = np.flatnonzero(np.isin(series.feature_of_column, self._known))
         rows, bias = gather(windows, lambda w: w.labelled), gather(windows, "bias")
         loss = gather(windows, lambda w: [w.loss]), gather(windows, "loss_variance")[:, None]
         tracks = harm_tracks(windows) | damage_tracks(windows, series)
@@ -143,7 +144,8 @@ class Evidence:
         if off.any():
             row, side = map(int, np.unravel_index(off.argmax(), off.shape))
             # Every feature then seems a little misled, so one is blamed only if it stands out.
-            spread = share.size[row].max() < loss.size[row, 0] / 2
-            first = spread and not any(one.damaged for one in found)
+            unexplained = loss.size[row, 0] - share.size[row, self._known].sum()
+            spread = np.delete(share.size[row], self._known).max(initial=0) < unexplained / 2
+            first = spread and not any(one.damaged and one.feature not in self._known for one in found)
             found.append(suspect(None, row, 1000 * first, [("loss", 0), ("bias", side)]))
         return sorted(found, key=lambda one: -one.rank)

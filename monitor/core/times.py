@@ -18,6 +18,8 @@ NO_TIME = np.iinfo(np.int64).min
 # Dates outside these years are placeholders or damage, such as the zero of an unset field.
 EARLIEST, LATEST = (np.datetime64(year, "us").astype(np.int64) for year in ("1971", "2200"))
 
+SPREADSHEET_1970 = 25_569
+
 _SHORT_DATE = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b\.?,?(.*)$"
 _WHOLE_DATE = re.compile(
     r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}T|(?=.*[a-z]{3})(?=.*\b\d\d?(st|nd|rd|th)?\b.*\b\d{2,4}\b)", re.I
@@ -55,10 +57,13 @@ def _micros(times: pd.Series, zone: ZoneInfo) -> np.ndarray:
 
 
 def _from_numbers(numbers: np.ndarray, zone: ZoneInfo) -> np.ndarray:
-    """Unix times in any unit, told apart by size, or dates written as 20270131."""
+    """Unix times in any unit, told apart by size, dates written as 20270131, or spreadsheets' days."""
     limits = [numbers < limit for limit in (1e8, 1e11, 1e14, 1e17, 1e19)]
     scaled = numbers * np.select(limits, [np.nan, 1e6, 1e3, 1, 1e-3], np.nan)
     micros = np.where(np.abs(scaled) < LATEST, np.round(scaled), NO_TIME).astype(np.int64)
+    if (serial := (numbers > 30_000) & (numbers < 80_000)).any():
+        seconds = np.round((numbers[serial] - SPREADSHEET_1970) * 86_400).astype(np.int64)
+        micros[serial] = _micros(pd.Series(seconds.astype("datetime64[s]")), zone)
     for digits, layout in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
         packed = (numbers >= 1971 * 10 ** (digits - 4)) & (numbers < 2200 * 10 ** (digits - 4))
         if packed.any():

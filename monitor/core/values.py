@@ -1,6 +1,7 @@
 """The same values read the same way, whichever type a source stored them in."""
 
 import json
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -14,6 +15,8 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"})
 _TRUTH = {"true": 1.0, "false": 0.0}
+# As spreadsheets write them: with a true minus sign, in brackets, or with the minus behind.
+_OTHER_NEGATIVES = "^(?:\N{MINUS SIGN}(.+)|[(]([0-9.]+)[)]|([0-9.]+)-)$"
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
@@ -65,7 +68,8 @@ def as_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
         numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return numbers, np.zeros(len(column), np.bool_)
     except pa.ArrowInvalid:
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(column)).fill_null("")
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(column, "NFKC"))).fill_null("")
+    text = pc.replace_substring_regex(text, _OTHER_NEGATIVES, r"-\1\2\3")
     readable = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
     numbers = readable.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     for word, number in _TRUTH.items():
@@ -83,7 +87,7 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
 
 def spelling_key(value: object) -> str | float:
     """What a category or label is compared by when its exact text is unknown."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     try:
         return _TRUTH[text.lower()] if text.lower() in _TRUTH else float(text)
     except ValueError:

@@ -29,6 +29,11 @@ class Window:
     stats: dict[str, Any] = field(default_factory=dict)
     groups: dict[str, dict[str, "Window"]] = field(default_factory=dict)  # by column, then value
 
+    @property
+    def is_dated(self) -> bool:
+        """False for the equal parts that a reference with no times is cut into."""
+        return self.start.year > 1970
+
 
 def mismatched(differing: int, compared: int) -> bool:
     """Whether more than a few logged predictions differ from the loaded model's."""

@@ -98,10 +98,12 @@ def compose(event: Any, message_id: str, incident: Incident, feature: str, url: 
     subject = f'"{incident.feature}"' if incident.feature else incident.check.replace("_", " ")
     subject += f" in {incident.segment}" if incident.segment else ""
     state = incident.severity if event == "opened" else "resolved"
-    text = incident.summary if event == "opened" else f"{incident.resolution}: {incident.summary}"
+    text = (
+        incident.summary if event == "opened" else f"{str(incident.resolution).title()}: {incident.summary}"
+    )
     link = f"{url}/incidents/{incident.id}"
     title = f"[{state}] {incident.monitor}: {subject}"
-    return Message(event, message_id, title, text[0].upper() + text[1:], link, incident, feature)
+    return Message(event, message_id, title, text, link, incident, feature)
 
 
 def send_now(notifier: Notifier, message: Message) -> None:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,12 @@ def _batches(job: Job, db: Database, stream: str, request: Request) -> Iterator[
     except FileNotFoundError as error:
         if stream != "labels":
             raise InputError(f"The {stream} do not exist: {error}.") from error
-        log.debug("%s: no labels yet: %s", job.name, error)
+        _warn_once(f"{job.name}: no labels yet: {error}")
+
+
+@lru_cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _store(job: Job, db: Database, stream: str, batch: Batch, parsed: Parsed, pushes: list[int]) -> None:

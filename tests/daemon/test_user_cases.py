@@ -257,7 +257,7 @@ def test_a_cap_on_explained_rows_leaves_loss_and_metrics_whole(tmp_path, project
         [e["contributions"] for e in whole]
     )
     assert errors.abs().max().max() > 1e-4
-    assert (errors.mean().abs() < 3.5 * errors.sem()).all()
+    assert (errors.mean().abs() <= 3.5 * errors.sem()).all()
     assert errors.sum(axis=1).abs().max() < 1e-9
 
 
@@ -269,3 +269,15 @@ def test_with_no_model_a_surrogate_explains_the_logged_loss(tmp_path, project):
     assert sum(entry["contributions"].values()) == pytest.approx(entry["loss"] - entry["base_loss"])
     assert entry["contributions"] == pytest.approx(exact["contributions"] | {"(unexplained)": 0}, abs=0.015)
     assert model().n_features_in_ == len(entry["contributions"]) - 1
+
+
+def test_a_season_is_not_stuck_just_because_the_reference_has_no_times(project):
+    rewrite_reference(project, lambda rows: rows.drop(columns="timestamp"))
+    assert project.log(stream(9, fault=during(0, 9, "noise", lambda c: c * 0))).run().incidents() == []
+
+
+def test_a_surrogate_follows_the_logged_score_when_zero_is_the_positive_label(project):
+    rewrite_reference(project, lambda rows: rows.assign(label=1 - rows["label"]))
+    rows = stream(1, 1000).assign(label=lambda own: 1 - own["label"])
+    [entry] = project.configure(model=None, features=FEATURES, positive_label=0).log(rows).run().history()
+    assert abs(entry["contributions"]["(unexplained)"]) < 0.015

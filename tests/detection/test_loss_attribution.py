@@ -228,3 +228,10 @@ def test_an_overall_page_names_the_segment_that_bears_the_cost(project):
         project.configure(segments=["region"]).log(stream(30, 1000, fault=fault)).run().incidents("critical")
     )
     assert page["summary"].endswith("It lies mostly in region=south.")
+
+
+def test_an_open_fault_does_not_hide_a_later_change_in_outcomes(project):
+    rows = stream(42, 500, fault=during(ONSET, 99, "plan", swapped))
+    lifted = (rows["day"] >= 33) & (np.random.default_rng(0).random(len(rows)) < 0.5)
+    project.log(rows.assign(label=rows["label"].mask(lifted, 1))).run()
+    assert pages(project) == [("plan", ONSET, "open"), (None, 33, "open")]

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 from monitor import InputError, testing
 from monitor.contracts import Request
+from monitor.core.inputs import Feature
 from monitor.core.times import NO_TIME, read_times
+from monitor.core.values import as_numbers
 from monitor_plugins.sources import lines
 from monitor_plugins.sources.file import Files
 from tests.world import Project, aged, same_history, stream
@@ -220,6 +222,7 @@ def test_a_monitor_runs_from_s3_and_sees_a_replaced_file(project, s3, clean):
         "1710405000",
         1710405000000,
         1710405000.0,
+        "45365.3958333",
         20240314093000,
     ],
 )
@@ -239,3 +242,9 @@ def test_one_order_of_day_and_month_holds_for_a_whole_column():
     assert read_times(pa.array(["01/12/2017"]), ZoneInfo("UTC"), order=order)[0][0] == micros[0]
     with pytest.raises(InputError, match="different orders"):
         read_times(pa.array(["12/13/2017", "13/12/2017"]), ZoneInfo("UTC"))
+
+
+def test_spreadsheet_spellings_of_numbers_and_accents():
+    numbers, unreadable = as_numbers(pa.array(["\N{MINUS SIGN}7.5", "(7.5)", "7.5-", " NULL ", "7.5 kg"]))
+    assert (numbers[:3].tolist(), unreadable.tolist()) == ([-7.5] * 3, [False] * 4 + [True])
+    assert Feature("city", ("Bern", "Zürich")).code("Zu\N{COMBINING DIAERESIS}rich") == 1

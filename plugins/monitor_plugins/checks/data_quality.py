@@ -64,7 +64,7 @@ class DataQuality(Check, frozen=True):
         same = np.nan_to_num(gather(windows, lambda window: window.stats["commonest"][0]))
         # A value that most rows share anyway, or that holds for whole windows, is not stuck.
         varies = (series.profile.counts.max(axis=1) < 0.8 * series.profile.counts.sum(axis=1)) & (
-            np.quantile(same, 0.25, axis=0) < 0.6
+            np.quantile(same[[window.is_dated for window in windows]], 0.25, axis=0) < 0.6
         )
         return [
             Measure("missing", (counts[..., 0] - text) / rows, self.min_share),

@@ -15,6 +15,8 @@ from monitor.core.window import Window
 
 # Each is about what a normal distribution gives when it moves by a third of its spread.
 LIMITS = {"psi": 0.1, "jensen_shannon": 0.135, "chi_square": 0.155, "ks": 0.13, "wasserstein": 0.33}
+# In a window of this many rows, chance alone can just reach the default limit.
+CHANCE_ROWS = 500
 # An incident ends after this many windows within the limit, so that it does not flap.
 CALM_WINDOWS = 5
 PREDICTION = "the prediction"
@@ -79,13 +81,17 @@ class Drift(Check, frozen=True):
 
     def _bar(self, windows: Sequence[Window], series: Series) -> np.ndarray:
         """The limit, on top of what chance gives a window of that size and what the reference showed."""
-        chance = 50 / gather(windows, lambda window: [min(window.rows, series.card["reference_rows"])])
-        chance = chance if self.distance == "psi" else np.sqrt(chance / 0.1) * LIMITS[self.distance]
-        limit, usual = self.limit or LIMITS[self.distance], np.zeros(1)
+        power = 1 if self.distance == "psi" else 2  # On this scale, independent parts add up.
+
+        def chance(own: Sequence[Window]) -> np.ndarray:
+            rows = gather(own, lambda window: [min(window.rows, series.card["reference_rows"])])
+            return CHANCE_ROWS / rows * LIMITS[self.distance] ** power
+
+        bar = (self.limit or LIMITS[self.distance]) ** power + chance(windows)
         if reference := [window for window in series.reference if "shap_drift" in window.stats]:
-            usual = 1.25 * np.nan_to_num(self._distances(reference, series)).max(axis=0)
-        floor = np.maximum(chance, usual)
-        return limit + floor if self.distance == "psi" else np.hypot(limit, floor)
+            beyond = np.nan_to_num(self._distances(reference, series)) ** power - chance(reference)
+            bar = bar + 1.5 * np.maximum(beyond.max(axis=0), 0)
+        return bar ** (1 / power)
 
 
 def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:
@@ -93,7 +99,7 @@ def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:
 
     A weekday or a month differs from the reference as a whole in every window.
     """
-    counts, both = series.profile.counts, [*series.reference, *windows]
+    counts, both = series.profile.counts, [w for w in (*series.reference, *windows) if w.is_dated]
     same = np.nan_to_num(gather(both, lambda window: window.stats["commonest"][0])) >= 0.99
     columns = (same.mean(axis=0) > 0.75) & (counts.max(axis=1) < 0.99 * counts.sum(axis=1))
     features = np.isin(np.arange(len(series.names)), series.feature_of_column[columns])

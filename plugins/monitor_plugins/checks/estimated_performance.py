@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check, RunsOn
+from monitor.core.blocks import show
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History, big_enough, gather
 from monitor.core.incidents import Finding
@@ -38,10 +39,10 @@ class EstimatedPerformance(Check, frozen=True):
         for shift in shifts.find(track, ["estimate", "disagreement"], lambda old, new: new - old > least):
             since = history.windowing.show(shift.onset)
             summary = (
-                f"The expected loss went from {shift.before:.4g} to {shift.after:.4g} since {since}: "
+                f"The expected loss went from {show(shift.before)} to {show(shift.after)} since {since}: "
                 "the model is seeing rows that it is less sure of."
                 if shift.key == "estimate"
-                else f"Since {since} the labels show a loss {shift.after:.3g} above the estimate. "
+                else f"Since {since} the labels show a loss {show(shift.after)} above the estimate. "
                 "Do not rely on estimated metrics until that is explained."
             )
             findings.append(shift.finding("info", summary))

@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check
+from monitor.core.blocks import show
 from monitor.core.history import History, gather, run_start
 from monitor.core.incidents import Finding
 from monitor.core.level_shifts import LevelShifts
@@ -56,6 +57,6 @@ class Performance(Check, frozen=True):
             if shift.key in history.open or not history.is_paged():
                 before, after = signs[shift.index] * shift.before, signs[shift.index] * shift.after
                 since = history.windowing.show(shift.onset)
-                summary = f"{shift.key} went from {before:.4g} to {after:.4g} since {since}."
+                summary = f"{shift.key} went from {show(before)} to {show(after)} since {since}."
                 findings.append(shift.finding("warning", summary))
         return findings

@@ -40,8 +40,8 @@ class Segments(LossAttribution, frozen=True):
                     young = last.end - finding.onset < HEAD_START * history.windowing.size
                     if young or is_known(finding, known, history):
                         continue
-                    finding = replace(finding, key=f"{name} {finding.key}", segment=name)
+                    finding = replace(finding, key=f"{name} {finding.key}")
                     known.append(finding)
                 summary = f"In {name}: " + finding.summary.removeprefix(f"In {name}: ")
-                findings.append(replace(finding, summary=summary))
+                findings.append(replace(finding, summary=summary, segment=name))
         return findings + [incident.as_finding() for incident in unjudged.values()]

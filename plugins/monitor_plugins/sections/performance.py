@@ -30,15 +30,15 @@ class Performance(Section, frozen=True):
                 Text(str(reason), note=True),
                 *[Table(["metric", "expected without labels"], rows)] * bool(rows),
             ]
-        shown = [view.before, after][-len(periods) :]
-        figures = [_metrics(view, period) for period in shown]
+        compared = [view.before, after][-len(periods) :]
+        figures = [_metrics(view, period) for period in compared]
         rows = [[name, *(own[name] for own in figures), expected.get(name)] for name in figures[-1]]
         note = (
             "AUC, AUCPR, Gini, KS, calibration, R2 and RMSLE come "
             "from a sample of each period; the rest count every row."
         )
         blocks: list[Block] = [
-            Table(["metric", *(period.name for period in shown), "expected without labels"], rows),
+            Table(["metric", *(period.name for period in compared), "expected without labels"], rows),
             Text(note, note=True),
         ]
         blocks.append(_calibration(view, periods))
