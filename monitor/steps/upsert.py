@@ -32,28 +32,19 @@ def store_predictions(
             rows = table[ID].filter(old).to_pylist()
             inbox.reject(connection, job.id, PREDICTIONS, "keep_rows", "too_old", rows, now)
         table, keys = table.filter(~old), keys[~old]
-    standing = np.zeros(len(table), bool)
-    standing[latest_per_id(table)] = True
-    duplicate = ~standing & (not reread)
-    homes = np.full(len(table), ids.UNKNOWN)
-    if status.rows:
-        homes[standing] = ids.windows_of(connection, job.id, plain(table[ID]).filter(standing))
-    duplicate |= (homes != ids.UNKNOWN) & (not again)
-    orphans = []
-    for home, rows in by_key(homes):
-        if home != ids.UNKNOWN:
-            standing[rows], labels = _make_room(connection, job.id, home, table.take(rows))
-            orphans += labels
-    for key, rows in by_key(keys[duplicate]):
-        chunks.mark_dirty(connection, job.id, key, duplicates=len(rows))
-    new = int(np.count_nonzero(standing & (homes == ids.UNKNOWN)))
-    monitors.count(connection, job.id, rows=new, duplicates=int(duplicate.sum()))
-    if not standing.all():
+    id_columns = ((key, plain(own[ID])) for key, own in split(table.select([ID]), keys))
+    all_new = not reread and ids.place_if_new(connection, job.id, id_columns)
+    orphans: list[pa.Table] = []
+    if all_new:
+        monitors.count(connection, job.id, rows=len(table))
+    else:
+        standing, orphans = _settle_repeats(connection, job.id, table, keys, again, reread)
         table, keys = table.filter(standing), keys[standing]
     if not len(table):
         return
     for key, own in split(table, keys):
-        ids.place(connection, job.id, plain(own[ID]), key)
+        if not all_new:
+            ids.place(connection, job.id, plain(own[ID]), key)
         for version, part in _by_version(own, job.settings.columns.version):
             chunks.add(connection, job.id, Chunk(key, PREDICTIONS, part, version))
     monitors.change(connection, job.id, predictions_arrived=now)
@@ -62,6 +53,26 @@ def store_predictions(
         monitors.count(connection, job.id, early_labels=-len(orphans[-1]))
     if any(orphans):
         store_labels(connection, job, stack(orphans), False, now)
+
+
+def _settle_repeats(
+    connection: Connection, monitor: int, table: pa.Table, keys: np.ndarray, again: bool, reread: bool
+) -> tuple[np.ndarray, list[pa.Table]]:
+    """Count repeated ids. Returns flags for the rows to store, and the labels of rows they replace."""
+    standing, homes = np.zeros(len(table), bool), np.full(len(table), ids.UNKNOWN)
+    standing[latest_per_id(table)] = True
+    homes[standing] = ids.windows_of(connection, monitor, plain(table[ID]).filter(standing))
+    known = homes != ids.UNKNOWN
+    duplicate = (~standing & (not reread)) | (known & (not again))
+    for key, rows in by_key(keys[duplicate]):
+        chunks.mark_dirty(connection, monitor, key, duplicates=len(rows))
+    monitors.count(connection, monitor, rows=int((standing & ~known).sum()), duplicates=int(duplicate.sum()))
+    orphans = []
+    for home, rows in by_key(homes):
+        if home != ids.UNKNOWN:
+            standing[rows], labels = _make_room(connection, monitor, home, table.take(rows))
+            orphans += labels
+    return standing, orphans
 
 
 def _make_room(
@@ -88,7 +99,9 @@ def _make_room(
 
 
 def store_labels(connection: Connection, job: Job, labels: pa.Table, reread: bool, now: datetime) -> None:
-    labels, fresh = labels.take(latest_per_id(labels)), False
+    fresh = False
+    if reread:  # Only the last word on each id can be compared with what is stored.
+        labels = labels.take(latest_per_id(labels))
     for home, own in split(labels, ids.windows_of(connection, job.id, plain(labels[ID]))):
         if home == ids.UNKNOWN:
             before = ids.take_early(connection, job.id, plain(own[ID]))

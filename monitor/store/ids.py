@@ -4,12 +4,14 @@ Ids travel as one JSON array per statement, which is many times quicker than a s
 """
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import Connection, bindparam, delete, text
+from sqlalchemy.exc import IntegrityError
 
 from monitor.core.rows import ID, LABEL, TIME
 from monitor.store import tables as t
@@ -48,6 +50,17 @@ def place(connection: Connection, monitor: int, ids: pa.Array, window: int) -> N
     """Record ids that are not there yet."""
     query = f"INSERT INTO row_ids SELECT :monitor, value, :window FROM {_listed(connection)}"
     connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids), "window": window})
+
+
+def place_if_new(connection: Connection, monitor: int, by_window: Iterable[tuple[int, pa.Array]]) -> bool:
+    """Record all of these ids, or none if one is there already. It spares the usual batch a look-up."""
+    try:
+        with connection.begin_nested():
+            for window, ids in by_window:
+                place(connection, monitor, ids, window)
+    except IntegrityError:
+        return False
+    return True
 
 
 def forget(connection: Connection, monitor: int, ids: pa.Array) -> None:

@@ -13,6 +13,7 @@ from sklearn import metrics
 from sqlalchemy import text
 
 from monitor import InputError, LossExplainer
+from monitor.polling import poll
 from monitor.store.tables import metadata
 from tests.world import FEATURES, Project, model, same_history, scored, stream
 
@@ -227,3 +228,21 @@ def test_one_process_has_a_monitor_at_a_time(stored):
                 assert other is not None
         with second.db.exclusive("a") as released:
             assert released is not None
+
+
+def test_a_backlog_gives_up_its_turn_after_any_batch_and_ends_the_same(tmp_path, stored):
+    rows = stream(9)
+    for _, day in rows.groupby("day"):
+        stored.log(day)
+    with stored.daemon() as daemon:
+        turns = [poll(daemon.jobs["risk"], daemon.db, daemon.executor, {}, lambda: False) for _ in range(20)]
+    assert [turn.caught_up for turn in (turns[8], turns[-1])] == [False, True]
+    assert same_history(stored.history(), Project(tmp_path / "once").log(rows).run().history())
+
+
+def test_monitors_with_one_model_and_reference_share_its_tables(project):
+    others = [project.monitor | {"name": "twin"}, project.monitor | {"name": "other", "loss": "brier"}]
+    with project.configure(top={"monitors": [project.monitor, *others]}).log(stream(1)).daemon() as daemon:
+        daemon.run_once()
+    first, twin, other = (job.scorers[""].engine for job in daemon.jobs.values())
+    assert (first is twin, first is other) == (True, False)

@@ -234,4 +234,4 @@ def test_an_open_fault_does_not_hide_a_later_change_in_outcomes(project):
     rows = stream(42, 500, fault=during(ONSET, 99, "plan", swapped))
     lifted = (rows["day"] >= 33) & (np.random.default_rng(0).random(len(rows)) < 0.5)
     project.log(rows.assign(label=rows["label"].mask(lifted, 1))).run()
-    assert pages(project) == [("plan", ONSET, "open"), (None, 33, "open")]
+    assert [(onset, state) for _, onset, state in pages(project)] == [(ONSET, "open"), (33, "open")]

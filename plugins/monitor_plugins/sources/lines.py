@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from monitor.core.values import parse_records
 BLOCK_BYTES = 8 << 20
 MAX_RECORD_BYTES = 16 << 20
 HEAD_BYTES = 1024
+MAX_KEYS, KEY_SAMPLE_BYTES = 10_000, 512 << 10
 
 
 class Parser(Protocol):
@@ -99,6 +101,9 @@ class JsonLines:
         return last_line_end(block, len(block))
 
     def parse(self, block: bytes) -> tuple[pa.Table | None, list[str]]:
+        # Every key becomes a column of every row, so ids used as keys would exhaust memory.
+        if len(set(re.findall(rb'"([^"]*)" ?:', block[:KEY_SAMPLE_BYTES]))) > MAX_KEYS:
+            raise InputError(f"The JSON has over {MAX_KEYS:,} distinct keys. Keys must be column names.")
         with suppress(pa.ArrowException):
             for _ in range(2):
                 options = pyarrow.json.ParseOptions(explicit_schema=self._text)
