@@ -94,7 +94,7 @@ class Batch:
     rows: pa.Table | None
     origin: str  # a file, table or topic, for messages
     cursor: Mapping[str, Any] = field(default_factory=dict)  # JSON values; None removes a key
-    first_row: int = 0  # position within `origin`, which stands in for a missing id
+    first_row: int | None = None  # its fixed place in `origin`, if any; stands in for a missing id
     # Some rows may have been read before, so equal ones are not counted as duplicates.
     reread: bool = False
     malformed: Sequence[str] = ()  # records that could not be split into columns

@@ -17,6 +17,9 @@ HARM_WITH_DAMAGE = 1.7
 HARM_WITH_DOUBTFUL_DAMAGE = 3.0
 # Damage that was there from the first live window must be this many times larger to count.
 FROM_THE_START = 3
+# Damage counts from somewhat below the bar, since harm must come with it. Misdirection alone must
+# pass the bar by a little, since that is a second chance of a false alarm.
+DAMAGE_BELOW_BAR, ALONE_ABOVE_BAR = 1.3, 0.3
 
 
 @dataclass(frozen=True)
@@ -109,9 +112,9 @@ class Evidence:
         harm = np.maximum(np.maximum(share.score, misdirection.score), 0)
         needed = np.where((lengths[:, None] > 2) & ~untried, HARM_WITH_DAMAGE, HARM_WITH_DOUBTFUL_DAMAGE)
         credit = np.minimum(damage**2, bar**2 - needed**2)
-        damaged = (damage > bar - 1.3) & (harm**2 + credit > bar**2) & (share.score > 1)
+        damaged = (damage > bar - DAMAGE_BELOW_BAR) & (harm**2 + credit > bar**2) & (share.score > 1)
         # A larger share alone is no fault: the population may have moved to harder rows.
-        misled = (misdirection.score > bar + 0.3) & (share.score > 2)
+        misled = (misdirection.score > bar + ALONE_ABOVE_BAR) & (share.score > 2)
         # Against the reference alone, many features seem misled if it was the training data.
         stands_out = share.size > 0.6 * np.maximum(share.size, 0).sum(axis=1, keepdims=True)
         misled &= (stands_out & (share.after > 0)) | ~untried
@@ -134,7 +137,11 @@ class Evidence:
             row = int(rank[:, feature].argmax())
             on = [("share", feature), ("misdirection", feature)]
             for column in np.flatnonzero(self._series.feature_of_column == feature):
-                on += [(kind, int(column)) for kind in DAMAGE if scores[kind][row, column] > bar - 1.3]
+                on += [
+                    (kind, int(column))
+                    for kind in DAMAGE
+                    if scores[kind][row, column] > bar - DAMAGE_BELOW_BAR
+                ]
             found.append(suspect(feature, row, rank[row, feature], on))
 
         # Outcomes moved as a whole: predictions are off in one direction, and the loss shows it.

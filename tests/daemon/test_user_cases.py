@@ -281,3 +281,11 @@ def test_a_surrogate_follows_the_logged_score_when_zero_is_the_positive_label(pr
     rows = stream(1, 1000).assign(label=lambda own: 1 - own["label"])
     [entry] = project.configure(model=None, features=FEATURES, positive_label=0).log(rows).run().history()
     assert abs(entry["contributions"]["(unexplained)"]) < 0.015
+
+
+def test_with_no_id_a_file_that_is_overwritten_daily_loses_no_day(project):
+    project.configure(labels=None, columns={"id": None})
+    for day in range(2):
+        stream(1, first_day=day).drop(columns="id").to_parquet(project.folder / "scores" / "today.parquet")
+        project.run()
+    assert [entry["labelled"] for entry in project.history()] == [300, 300]

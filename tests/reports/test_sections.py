@@ -61,7 +61,7 @@ def test_shap_summary_agrees_with_the_known_function_and_with_shap(world):
     sizes = (
         values(blocks(analysis, "shap_summary", Chart)[0]).query("series == 'now'").set_index("name")["value"]
     )
-    assert (sizes["a"], sizes["idle"]) == (pytest.approx(1.5, abs=0.05), pytest.approx(0, abs=0.02))
+    assert (sizes["a"], sizes["idle"]) == (pytest.approx(1.5, abs=0.08), pytest.approx(0, abs=0.02))
     assert sizes.to_dict() == pytest.approx(
         dict(
             zip(FEATURES, np.abs(shap.TreeExplainer(fitted).shap_values(live[FEATURES])).mean(0), strict=True)

@@ -130,3 +130,9 @@ def test_a_cursor_of_the_wrong_kind_is_refused(engine):
     pd.DataFrame({"id": [1], "blob": [b"x"]}).to_sql("logs", engine, dtype={"blob": sa.LargeBinary})
     with pytest.raises(InputError, match="must be a number, a time or text"):
         follow(Sql(url=str(engine.url), table="logs", cursor="blob"), {})
+
+
+def test_rows_with_no_fixed_place_need_an_id(project, engine):
+    stream(1).to_sql("logs", engine)
+    source = {"type": "sql", "url": str(engine.url), "table": "logs", "cursor": "index"}
+    project.configure(predictions=source, labels=None, columns={"id": None}).run(fails="columns.id must name")

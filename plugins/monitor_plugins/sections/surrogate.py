@@ -178,7 +178,13 @@ def _where_loss_rose(view: View) -> Table:
         .predict(matrix)
     )
     signed = (loss - usual) * np.where(later, 1 / later.mean(), -1 / (1 - later.mean()))
-    tree = DecisionTreeRegressor(max_leaf_nodes=5, min_samples_leaf=0.04, random_state=0).fit(matrix, signed)
+    # A split must explain far more than the best of many would by chance.
+    limits = {
+        "max_leaf_nodes": 5,
+        "min_samples_leaf": 0.04,
+        "min_impurity_decrease": 40 * signed.var() / len(loss),
+    }
+    tree = DecisionTreeRegressor(**limits, random_state=0).fit(matrix, signed)
     leaves, body = tree.apply(matrix), list[Any]()
     for node, text in _rules(view, tree, meaning):
         old, new = loss[(leaves == node) & ~later], loss[(leaves == node) & later]
