@@ -35,6 +35,8 @@ performance = nannyml.PerformanceCalculator(["roc_auc", "f1", "accuracy"], **col
 performance.fit(reference).calculate(live)
 """,
 }
+# NannyML imports statsmodels without requiring it.
+ALSO = "pyarrow,statsmodels,pandas<3"
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
 
 
@@ -55,7 +57,7 @@ def analysis():
                 "--isolated",
                 "--no-project",
                 "--with",
-                f"{peer},pyarrow,pandas<3",
+                f"{peer},{ALSO}",
                 "python",
                 "-W",
                 "ignore",

@@ -116,7 +116,8 @@ def scrape():
             load = process.cpu_percent()
     yield (
         "a scrape of 100 monitors with 1,000 features, while they catch up",
-        f"median {np.median(times):.2f} s, slowest {max(times):.2f} s, at {load:.0f}% CPU",
+        f"median {np.median(times):.2f} s, slowest of {len(times)} {max(times):.2f} s, "
+        f"{np.count_nonzero(np.array(times) > 1)} over a second, at {load:.0f}% CPU",
     )
 
 

@@ -119,7 +119,7 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
 
 def table_of_records(records: Sequence[Mapping[str, Any]]) -> pa.Table:
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return pa.Table.from_struct_array(pa.array(records, from_pandas=True))
+        return pa.Table.from_struct_array(pa.array(records))
     # Some column has mixed types.
     names = dict.fromkeys(name for record in records for name in record)
     return pa.table({name: array_of([row.get(name) for row in records]) for name in names})

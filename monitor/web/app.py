@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+import anyio.to_thread
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -94,6 +95,8 @@ def serving(daemon: Daemon) -> Iterator[None]:
     )
     server = uvicorn.Server(options)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    # The first scrape imports code and compiles its queries, which takes seconds once polls compete.
+    anyio.run(anyio.to_thread.run_sync, scrape, daemon.settings, daemon.db)
     thread.start()
     try:
         yield
