@@ -108,6 +108,7 @@ def scrape():
         names = [f"m{n}" for n in range(100)]
         catch_up(folder, names=names, **settings)
         with daemon(folder, names=names, every="5s", **settings) as (client, process):
+            client.get("/metrics")  # As Prometheus would have, before the load comes.
             live.to_parquet(folder / "next.parquet")
             (folder / "next.parquet").rename(folder / "log.parquet")
             time.sleep(10)

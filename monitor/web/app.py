@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import anyio.to_thread
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -21,7 +20,7 @@ from monitor.core.errors import InputError, describe
 from monitor.daemon import Daemon
 from monitor.web import api, dashboard
 from monitor.web.access import Guard, require_tokens
-from monitor.web.metrics import scrape
+from monitor.web.metrics import PromptScrapes
 
 
 def create_app(daemon: Daemon) -> FastAPI:
@@ -29,11 +28,12 @@ def create_app(daemon: Daemon) -> FastAPI:
     pages = {"docs_url": None, "redoc_url": None, "openapi_url": "/api/v1/openapi.json"}
     app = FastAPI(title="Shapley Monitor", version=version("shapley-monitor"), **pages)  # type: ignore[arg-type]
     app.state.daemon = daemon
+    scrapes = PromptScrapes()
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(scrape(daemon.settings, daemon.db), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(scrapes.get(daemon.settings, daemon.db), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -95,8 +95,6 @@ def serving(daemon: Daemon) -> Iterator[None]:
     )
     server = uvicorn.Server(options)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    # The first scrape imports code and compiles its queries, which takes seconds once polls compete.
-    anyio.run(anyio.to_thread.run_sync, scrape, daemon.settings, daemon.db)
     thread.start()
     try:
         yield

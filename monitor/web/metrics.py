@@ -1,6 +1,8 @@
-"""Prometheus metrics, read from the store at each scrape: right after a restart, and never stale."""
+"""Prometheus metrics, read from the store at each scrape, so they are right after a restart."""
 
+import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,6 +20,7 @@ from monitor.store.database import Database
 
 PREFIX = "shapley_monitor_"
 TOP_FEATURES = 20
+PATIENCE_SECONDS, STALE_SECONDS = 0.6, 70
 OF_INCIDENT = "monitor check severity feature"
 # name: (labels, help). A name that ends in `_total` is a counter.
 METRICS = {
@@ -65,6 +68,28 @@ def scrape(settings: Settings, db: Database) -> bytes:
     except SQLAlchemyError:
         samples = [("store_up", (), 0)]
     return generate_latest(_Collected(samples))
+
+
+class PromptScrapes:
+    """Busy polls can keep a scrape waiting seconds for the GIL. It then gets the last answer."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1)
+        self._reading: Future[bytes] | None = None
+        self._last = (float("-inf"), b"")
+
+    def get(self, settings: Settings, db: Database) -> bytes:
+        if self._reading is None or self._reading.done():
+            self._reading = self._pool.submit(self._read, settings, db)
+        made, text = self._last
+        try:
+            return self._reading.result(PATIENCE_SECONDS if time.monotonic() - made < STALE_SECONDS else None)
+        except TimeoutError:
+            return text
+
+    def _read(self, settings: Settings, db: Database) -> bytes:
+        self._last = time.monotonic(), scrape(settings, db)
+        return self._last[1]
 
 
 class _Collected:

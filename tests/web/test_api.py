@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import subprocess
+import time
 
 import pandas as pd
 import pytest
@@ -186,3 +187,12 @@ def test_a_bad_push_is_refused_with_its_cause(project, name, body, status, words
     with project.configure(labels="push").daemon() as daemon:
         answer = client_of(daemon).post(f"/api/v1/monitors/risk/{name}", content=body)
     assert (answer.status_code, words in answer.json()["detail"]) == (status, True)
+
+
+def test_a_slow_scrape_gets_the_last_answer_unless_that_is_old(monkeypatch):
+    answers, scrapes = iter([b"first", b"second", b"third"]), metrics.PromptScrapes()
+    monkeypatch.setattr(metrics, "scrape", lambda *store: time.sleep(0.3) or next(answers))
+    monkeypatch.setattr(metrics, "PATIENCE_SECONDS", 0.01)
+    assert [scrapes.get(None, None) for _ in "ab"] == [b"first", b"first"]
+    monkeypatch.setattr(metrics, "STALE_SECONDS", 0)
+    assert scrapes.get(None, None) != b"first"
