@@ -118,7 +118,7 @@ def long_history():
             def judge_newest():
                 with daemon.db.write() as connection:
                     incidents.rewind(connection, span.id, span.last)
-                evaluate(daemon.jobs["m"], daemon.db, lambda: True)
+                list(evaluate(daemon.jobs["m"], daemon.db))
 
             times[100] = timed(judge_newest, 10)[0]
             with daemon.db.write() as connection:

@@ -1,19 +1,20 @@
 """Runs the monitors: once to catch up, or on a schedule until it is stopped."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from monitor.config import build_notifiers
 from monitor.contracts import Notifier
 from monitor.core.errors import InputError, describe
 from monitor.executors import open_executor
 from monitor.job import Job
-from monitor.polling import Outcome, poll
-from monitor.settings import ReportSettings, Settings
+from monitor.polling import poll
+from monitor.settings import Settings
 from monitor.steps.deliver import deliver
 from monitor.steps.rebuild import rebuild
 from monitor.store.database import Database
@@ -30,12 +31,14 @@ log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(self, settings: Settings) -> None:
+        # Told the monitor, the step, and how many rows it has just finished.
+        self.progress: Callable[[str, str, int], None] = lambda name, step, rows: None
         self.jobs: dict[str, Job] = {}
         self.notifiers: dict[str, Notifier] = {}
         self.stopping = threading.Event()
         self.errors: dict[str, str] = {}  # by monitor; kept here too, for when the store is down
         self._failures: dict[str, int] = {}
-        self._report_retry: dict[int, datetime] = {}
+        self._report_retry: dict[str, datetime] = {}
         self._scheduler: Any = None
         self.settings = settings
         self._adopt(settings)
@@ -47,9 +50,8 @@ class Daemon:
         """Build every plugin first, so that bad settings change nothing."""
         jobs = {}
         for own in settings.monitors:
-            running = self.jobs.get(own.name)
-            unchanged = running and running.settings == own
-            jobs[own.name] = running if running and unchanged else Job.from_settings(own, settings.folder)
+            job = self.jobs.get(own.name)
+            jobs[own.name] = job if job and job.settings == own else Job.from_settings(own, settings.folder)
         notifiers = build_notifiers(settings)
         if settings.reports:
             from monitor.reports.building import load_sections
@@ -58,22 +60,14 @@ class Daemon:
                 load_sections(report.sections, settings.folder)
         self.settings, self.jobs, self.notifiers = settings, jobs, notifiers
 
-    def catch_up(self, job: Job, first: Callable[[Database], None] = lambda db: None) -> None:
-        """Poll until nothing is left, waiting for any other process that has the monitor."""
-        while not self.stopping.is_set():
-            outcome = self._poll(job, None, first)
-            if outcome:
-                return
-            self.stopping.wait(0.2)
-
     def run_once(self) -> None:
         for job in self.jobs.values():
-            self.catch_up(job)
+            self._catch_up(job)
         self._make_reports()
         deliver(self.db, self.notifiers, self.settings.url, retry_now=True)
 
     def rebuild(self, job: Job, reread: bool) -> None:
-        self.catch_up(job, first=lambda locked: rebuild(job, locked, reread))
+        self._catch_up(job, first=lambda locked: rebuild(job, locked, reread))
 
     def start(self) -> None:
         from apscheduler.executors.pool import ThreadPoolExecutor
@@ -115,38 +109,47 @@ class Daemon:
         )
 
     def _turn(self, name: str) -> None:
-        job, started = self.jobs.get(name), datetime.now(UTC)
+        job = self.jobs.get(name)
         if job is None or self.stopping.is_set():
             return
-        outcome, wait = self._poll(job, TURN_SECONDS), job.settings.every
-        if outcome and not outcome.caught_up:
+        started = datetime.now(UTC)
+        wait = job.settings.every
+        if self._poll(job, TURN_SECONDS) == "behind":
             wait = timedelta(0)
         elif failures := self._failures.get(name, 0):
             wait = max(wait, min(wait * 2 ** min(failures - 1, 10), LONGEST_BACK_OFF))
         if not self.stopping.is_set():
             self._schedule(name, max(started + wait, datetime.now(UTC)))
 
-    def _poll(
-        self, job: Job, seconds: float | None, first: Callable[[Database], None] = lambda db: None
-    ) -> Outcome | None:
-        """None if another process has the monitor."""
-        deadline = time.monotonic() + (seconds or float("inf"))
+    def _catch_up(self, job: Job, first: Callable[[Database], None] | None = None) -> None:
+        """Poll until nothing is left, waiting for any other process that has the monitor."""
+        while not self.stopping.is_set() and self._poll(job, math.inf, first) == "taken":
+            self.stopping.wait(0.2)
 
-        def keep_going() -> bool:
+    def _poll(
+        self, job: Job, seconds: float, first: Callable[[Database], None] | None = None
+    ) -> Literal["done", "behind", "taken"]:
+        """`first` runs under the same lock. A monitor is "taken" while another process polls it."""
+        deadline = time.monotonic() + seconds
+
+        def keep_going(step: str, rows: int) -> bool:
+            self.progress(job.name, step, rows)
             return not self.stopping.is_set() and time.monotonic() < deadline
 
         try:
             with self.db.exclusive(f"monitor {job.name}") as locked:
                 if locked is None:
-                    return None
-                first(locked)
-                outcome = poll(job, locked, self.executor, self.settings.routes, keep_going)
+                    return "taken"
+                if first:
+                    first(locked)
+                turn = poll(job, locked, self.executor, self.settings.routes, keep_going)
         except Exception as error:
             log.debug("The poll failed", exc_info=True)
             cause = "" if isinstance(error, InputError) else "The store is not available: "
-            outcome = Outcome(errors={"store": cause + describe(error)})
-        self._note(job.name, " ".join(dict.fromkeys(outcome.errors.values())))
-        return outcome
+            self._note(job.name, cause + describe(error))
+            return "done"
+        self._note(job.name, " ".join(dict.fromkeys(turn.errors.values())))
+        return "done" if turn.caught_up else "behind"
 
     def _note(self, name: str, error: str) -> None:
         """Log a failure when it starts, changes or ends; not at every poll."""
@@ -168,17 +171,16 @@ class Daemon:
 
     def _make_reports(self) -> None:
         for schedule in self.settings.reports:
-            if self._report_retry.get(id(schedule), datetime.min.replace(tzinfo=UTC)) < datetime.now(UTC):
-                self._make_report(schedule)
+            from monitor.steps.report import report_if_due  # Slow to import, and many have no reports.
 
-    def _make_report(self, schedule: ReportSettings) -> None:
-        from monitor.steps.report import report_if_due
-
-        try:
-            if name := report_if_due(schedule, self.jobs[schedule.monitor], self.db, self.settings.url):
-                log.info("Made the report %s.", name)
-        except Exception as error:
-            log.error(
-                "The report on %s failed, and will be tried again: %s", schedule.monitor, describe(error)
-            )
-            self._report_retry[id(schedule)] = datetime.now(UTC) + REPORT_RETRY
+            key, now = repr(schedule), datetime.now(UTC)
+            if self._report_retry.get(key, now) > now:
+                continue
+            try:
+                if name := report_if_due(schedule, self.jobs[schedule.monitor], self.db, self.settings.url):
+                    log.info("Made the report %s.", name)
+            except Exception as error:
+                log.error(
+                    "The report on %s failed, and will be tried again: %s", schedule.monitor, describe(error)
+                )
+                self._report_retry[key] = datetime.now(UTC) + REPORT_RETRY

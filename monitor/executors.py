@@ -1,9 +1,10 @@
 """Where rows are explained: on this process's threads, or on a Dask cluster."""
 
+import pickle
 import threading
 import uuid
-from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -33,7 +34,7 @@ class Threads:
         """How many batches should be under way at once."""
         return 2
 
-    def submit(self, engine: Engine, table: pa.Table, chosen: np.ndarray | None) -> Pending:
+    def submit(self, engine: Engine, table: pa.Table, chosen: np.ndarray) -> Pending:
         # A thread of its own, so that a small batch never queues behind another monitor's backlog.
         pool = ThreadPoolExecutor(1)
         future = pool.submit(engine.explain, table, chosen, self.threads)
@@ -57,8 +58,8 @@ class Dask(Threads):
     def depth(self) -> int:
         return 2 * max(1, sum(self._connected().nthreads().values()))
 
-    def submit(self, engine: Engine, table: pa.Table, chosen: np.ndarray | None) -> Pending:
-        import cloudpickle
+    def submit(self, engine: Engine, table: pa.Table, chosen: np.ndarray) -> Pending:
+        import cloudpickle  # A model holds functions, which plain pickle cannot send.
 
         client = self._connected()
         with self._lock:
@@ -66,9 +67,7 @@ class Dask(Threads):
                 self._sent[engine] = client.scatter(cloudpickle.dumps(engine), broadcast=True, hash=False)
             sent = self._sent[engine]
         # Part of the task, not scattered, so that it survives the death of its worker.
-        task = client.submit(_explain, sent.key, sent, table, chosen, key=f"explain-{uuid.uuid4()}")
-        pending: Pending = task
-        return pending
+        return client.submit(_explain, sent, table, chosen, key=f"explain-{uuid.uuid4()}")
 
     def close(self) -> None:
         if self._client is not None:
@@ -90,18 +89,16 @@ def open_executor(settings: ExecutorSettings) -> Threads:
     return Threads(settings.threads)
 
 
-_on_this_worker: OrderedDict[str, Engine] = OrderedDict()
 _unpacking = threading.Lock()
 
 
-def _explain(key: str, packed: bytes, table: pa.Table, chosen: np.ndarray | None) -> Explained:
-    import cloudpickle
-
+def _explain(packed: bytes, table: pa.Table, chosen: np.ndarray) -> Explained:
+    """Runs on a Dask worker."""
     with _unpacking:
-        if key not in _on_this_worker:
-            _on_this_worker[key] = cloudpickle.loads(packed)
-        _on_this_worker.move_to_end(key)
-        engine = _on_this_worker[key]
-        while len(_on_this_worker) > ENGINES_PER_WORKER:
-            _on_this_worker.popitem(last=False)
+        engine = _unpacked(packed)
     return engine.explain(table, chosen, threads=1)
+
+
+@lru_cache(ENGINES_PER_WORKER)
+def _unpacked(packed: bytes) -> Engine:
+    return pickle.loads(packed)

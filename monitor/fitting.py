@@ -27,15 +27,13 @@ from monitor.core.times import NO_TIME
 from monitor.core.values import distinct, match_names
 from monitor.core.window import MIN_ROWS, Window
 from monitor.core.windowing import DAY, from_key
-from monitor.job import Job
+from monitor.job import SAMPLED_ROWS, Job
 from monitor.joining import rows_of
 from monitor.registry import model_context
 from monitor.scoring import Engine
 from monitor.settings import MonitorSettings
 from monitor.store.series import Sample
 
-# Rows explained per window, and in the reference, when the model has to be sampled.
-SAMPLED_ROWS = 1000
 REFERENCE_WINDOWS = 60
 # The settings that give a series' figures their meaning.
 DEFINING = {"task", "loss", "quantile", "power", "positive_label", "classes", "feature_groups"}
@@ -70,7 +68,7 @@ class Fit:
     def fresh_series(self) -> tuple[Series, Sample]:
         """Explains the whole reference, so it is asked for only when no stored series fits."""
         attributor, table = self.engine.attributor, self.reference
-        chosen = _some(len(table), 2 * SAMPLED_ROWS) if attributor.route == "sampling" else None
+        chosen = _some(len(table), 2 * SAMPLED_ROWS if attributor.route == "sampling" else len(table))
         explained = self.engine.explain(table, chosen, usable_cores())
         rows = rows_of(table, explained, attributor.features, self.labels, self.settings.columns)
         rows = replace(rows, logged=None)  # An earlier model may have served them.

@@ -2,25 +2,30 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
 from monitor.config import build
 from monitor.contracts import Check, ModelLoader, Source
 from monitor.core.errors import InputError
 from monitor.core.model import Model
 from monitor.core.series import Series
+from monitor.core.status import Status
 from monitor.settings import MonitorSettings, PluginSettings
+from monitor.store import monitors
 from monitor.store import series as stored_series
+from monitor.store.database import Database
 
 if TYPE_CHECKING:
     from monitor.scoring import Scorer
 
 VERSION = "{version}"
+# Rows explained per window when the model has to be sampled.
+SAMPLED_ROWS = 1000
+REMEMBERED_SERIES = 8
 # Not left to the settings: if it fires, every other figure is in doubt.
 ALWAYS_CHECKED = "model_mismatch"
 
@@ -32,12 +37,10 @@ class Job:
     sources: dict[str, Source]  # by stream: predictions, labels, reference
     checks: dict[str, Check]
     model: ModelLoader | None
-    id: int = 0
+    id: int = 0  # in the store; set by `register`
     loaded: Model | None = None  # the model that was loaded last
     # By version; "" without a version column.
     scorers: dict[str, "Scorer"] = field(default_factory=dict)
-    # Told the step, and how many rows or windows it has just finished.
-    progress: Callable[[str, int], None] = lambda step, amount: None
     _series: dict[int, Series] = field(default_factory=dict)
 
     @classmethod
@@ -84,11 +87,28 @@ class Job:
             raise InputError(f'The version "{version}" cannot be part of a model\'s name.')
         options = json.loads(json.dumps(own.options).replace(VERSION, version))
         where = f'Monitor "{self.name}", model'
-        loader: ModelLoader = build("models", PluginSettings(type=own.type, **options), self.folder, where)
-        return loader
+        return build("models", PluginSettings(type=own.type, **options), self.folder, where)
+
+    def row_budget(self, series: Series) -> int | None:
+        """The most rows to explain in a window."""
+        return self.settings.explain_rows or (SAMPLED_ROWS if series.card["route"] == "sampling" else None)
+
+    def register(self, db: Database) -> Row[Any]:
+        """The monitor's row in the store, made if there is none."""
+        windowing = str(self.settings.windowing)
+        with db.read() as connection:
+            row = monitors.find(connection, self.name)
+        if row is None or (not row.rows and row.windowing != windowing):
+            with db.write() as connection:
+                row = monitors.register(connection, self.name, windowing)
+        self.id = row.id
+        return row
+
+    def status(self, connection: Connection) -> Status:
+        return monitors.status(connection, self.id, expects_labels="labels" in self.sources)
 
     def series(self, connection: Connection, series_id: int) -> Series:
         series = self._series.get(series_id) or stored_series.load(connection, series_id)
         # A new dict, as the web server's threads read it too. Old versions can be read back.
-        self._series = dict(list(self._series.items())[-7:]) | {series_id: series}
+        self._series = dict(list(self._series.items())[1 - REMEMBERED_SERIES :]) | {series_id: series}
         return series

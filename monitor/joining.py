@@ -43,11 +43,9 @@ def concatenate(parts: Sequence[Explained]) -> Explained:
     return Explained(*(np.concatenate([a.T for a in own], axis=-1).T for own in arrays))
 
 
-def join(chunks: Sequence[Chunk], series: Series, columns: Columns) -> Rows | None:
+def join(chunks: Sequence[Chunk], series: Series, columns: Columns) -> Rows:
     """One series' rows among a window's chunks, ordered by time and id whatever their arrival."""
     own = [chunk for chunk in chunks if chunk.series_id == series.id]
-    if not own:
-        return None
     table = with_labels(stack(chunk.rows for chunk in own), current_labels(chunks))
     explained = concatenate([chunk.explained for chunk in own if chunk.explained])
     if not (np.diff(np.asarray(table[TIME])) > 0).all():

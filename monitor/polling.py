@@ -1,47 +1,32 @@
-"""One poll of one monitor: the way of a row from its source to an incident."""
+"""One poll of one monitor: the way of a row from its source to the outbox."""
 
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
-
-from sqlalchemy import Row
 
 from monitor.core.errors import describe
 from monitor.executors import Threads
 from monitor.job import Job
 from monitor.settings import NotifySettings
+from monitor.steps import Progress
 from monitor.steps.aggregate import aggregate
-from monitor.steps.deliver import announce
-from monitor.steps.evaluate import evaluate, watch_clock
+from monitor.steps.announce import announce
+from monitor.steps.evaluate import evaluate
 from monitor.steps.explain import explain
 from monitor.steps.ingest import ingest
 from monitor.steps.prepare import prepare
 from monitor.steps.prune import prune
+from monitor.steps.watch import watch_clock
 from monitor.store import monitors
 from monitor.store.database import Database
 
+# Told the step, and how many rows it has just finished.
+KeepGoing = Callable[[str, int], bool]
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Outcome:
-    caught_up: bool = True
-    errors: dict[str, str] = field(default_factory=dict)  # by step
-    seconds: dict[str, float] = field(default_factory=dict)
-
-    def attempt(self, step: str, work: Callable[[], bool | None]) -> bool:
-        """Run a step. Returns False only if it ran out of time; a failure lets the next step run."""
-        started = time.perf_counter()
-        try:
-            self.caught_up = work() is not False
-        except Exception as error:
-            self.errors[step] = describe(error)
-            log.debug("The step %s failed", step, exc_info=True)
-        self.seconds[step] = time.perf_counter() - started
-        return self.caught_up
 
 
 def poll(
@@ -49,53 +34,71 @@ def poll(
     db: Database,
     executor: Threads,
     routes: Mapping[str, NotifySettings],
-    keep_going: Callable[[], bool] = lambda: True,
-) -> Outcome:
-    """The caller holds the monitor's lock. Each step stores its work, so any may be cut short."""
-    status, outcome = register(job, db), Outcome()
-    if moved := status.windowing != str(job.settings.windowing):
-        outcome.errors["prepare"] = f"The window or zone changed. Run `monitor rebuild {job.name}`."
+    keep_going: KeepGoing = lambda step, rows: True,
+) -> "Turn":
+    """The caller holds the monitor's lock."""
+    stored = job.register(db)
+    turn = Turn(job, db, keep_going)
+
+    if stored.windowing != str(job.settings.windowing):
+        turn.errors["prepare"] = f"The window or zone changed. Run `monitor rebuild {job.name}`."
+        refused = True
     else:
-        outcome.attempt("prepare", lambda: prepare(job, db))
-    # A monitor that has never run is refused whole; a running one keeps its rows coming in.
-    refused = moved or (outcome.errors and not status.rows)
-    steps: dict[str, Callable[[], bool | None]] = {
-        "predictions": lambda: ingest(job, db, "predictions", keep_going),
-        "explain": lambda: explain(job, db, executor, keep_going),
-        "labels": lambda: "labels" not in job.sources or ingest(job, db, "labels", keep_going),
-        "aggregate": lambda: aggregate(job, db, executor.threads, keep_going),
-        # Windows that are out of date must not be judged.
-        "evaluate": lambda: "aggregate" in outcome.errors or evaluate(job, db, keep_going),
-        "prune": lambda: prune(job, db),
-    }
-    if refused or all(outcome.attempt(name, work) for name, work in steps.items()):
-        outcome.attempt("watch", lambda: watch_clock(job, db))
-        outcome.attempt("announce", lambda: announce(job.id, db, routes))
-    _record(job, db, outcome)
-    return outcome
+        turn.run("prepare", prepare)
+        # A monitor that has never run is refused whole; a running one keeps its rows coming in.
+        refused = bool(turn.errors) and not stored.rows
+
+    if not refused:
+        turn.run("predictions", ingest, "predictions")
+        turn.run("explain", explain, executor)
+        if "labels" in job.sources:
+            turn.run("labels", ingest, "labels")
+        turn.run("aggregate", aggregate, executor.threads)
+        if "aggregate" not in turn.errors:  # Windows that are out of date must not be judged.
+            turn.run("evaluate", evaluate)
+        turn.run("prune", prune)
+    turn.run("watch", watch_clock)
+    turn.run("announce", announce, routes)
+    turn.record()
+    return turn
 
 
-def register(job: Job, db: Database) -> Row[Any]:
-    with db.read() as connection:
-        status = monitors.find(connection, job.name)
-    if status is None or (not status.rows and status.windowing != str(job.settings.windowing)):
-        with db.write() as connection:
-            status = monitors.register(connection, job.name, str(job.settings.windowing))
-    job.id = status.id
-    return status
+@dataclass
+class Turn:
+    """Runs steps until its time is up. One that fails is noted, and the next one runs."""
 
+    job: Job
+    db: Database
+    keep_going: KeepGoing
+    caught_up: bool = True
+    errors: dict[str, str] = field(default_factory=dict)  # by step
+    seconds: dict[str, float] = field(default_factory=dict)
 
-def _record(job: Job, db: Database, outcome: Outcome) -> None:
-    now, error = datetime.now(UTC), next(iter(outcome.errors.values()), None)
-    with db.write() as connection:
-        status = monitors.get(connection, job.id)
-        counts = {step: status.step_errors.get(step, 0) + 1 for step in outcome.errors}
-        monitors.change(
-            connection,
-            job.id,
-            error=error,
-            failing_since=error and (status.failing_since or now),
-            last_success=status.last_success if error else now,
-            step_seconds=status.step_seconds | outcome.seconds,
-            step_errors=status.step_errors | counts,
-        )
+    def run(self, name: str, step: Callable[..., Progress | None], *arguments: Any) -> None:
+        if not self.caught_up:
+            return
+        started = time.perf_counter()
+        try:
+            if progress := step(self.job, self.db, *arguments):
+                with closing(progress):
+                    self.caught_up = all(self.keep_going(name, rows) for rows in progress)
+        except Exception as error:
+            self.errors[name] = describe(error)
+            log.debug("The step %s failed", name, exc_info=True)
+        self.seconds[name] = time.perf_counter() - started
+
+    def record(self) -> None:
+        now = datetime.now(UTC)
+        error = next(iter(self.errors.values()), None)
+        with self.db.write() as connection:
+            before = monitors.get(connection, self.job.id)
+            counts = {step: before.step_errors.get(step, 0) + 1 for step in self.errors}
+            monitors.change(
+                connection,
+                self.job.id,
+                error=error,
+                failing_since=(before.failing_since or now) if error else None,
+                last_success=before.last_success if error else now,
+                step_seconds=before.step_seconds | self.seconds,
+                step_errors=before.step_errors | counts,
+            )

@@ -1,46 +1,45 @@
 """What to ask of a source, and how its batches become the columns that a monitor expects."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from monitor.contracts import Request
 from monitor.core.inputs import Feature
 from monitor.core.values import as_text, match_names, parse_records, plain
-from monitor.settings import Columns
+from monitor.settings import Columns, MonitorSettings
 
 # A source that says nothing for this long is given up on until the next poll.
 SOURCE_SECONDS = 600
 BATCH_CELLS = 2_500_000
 
 
-def request_for(
-    stream: str, columns: Columns, features: Sequence[Feature], numeric_label: bool, **more: Any
-) -> Request:
+def request_for(stream: str, settings: MonitorSettings, features: Sequence[Feature]) -> Request:
     """What a stream must hold. `features` is empty while they are not known."""
+    columns = settings.columns
+    numeric_label = [columns.label] if settings.task == "regression" else []
     if stream == "labels":
-        needed = [columns.id, columns.label, columns.label_time]
-        numbers = [columns.label] if numeric_label else []
-        return Request(columns=[name for name in needed if name], numbers=numbers, **more)
+        return Request(columns=_named(columns.id, columns.label, columns.label_time), numbers=numeric_label)
+
     needed = [columns.features] if columns.features else [feature.name for feature in features]
     if stream == "predictions":
-        needed = [columns.id, columns.time, *needed, *columns.predictions]
-        needed += [columns.weight, columns.version]
+        needed = _named(
+            columns.id, columns.time, *needed, *columns.predictions, columns.weight, columns.version
+        )
     numbers = [feature.name for feature in features if feature.levels is None]
     if features:
-        numbers += [*columns.predictions, columns.weight or "", columns.label * numeric_label]
-    return Request(
-        columns=[name for name in needed if name],
-        numbers=numbers,
-        batch_rows=min(Request.batch_rows, BATCH_CELLS // max(len(features), 1)),
-        **more,
-    )
+        numbers += _named(*columns.predictions, columns.weight, *numeric_label)
+    batch_rows = min(Request.batch_rows, BATCH_CELLS // max(len(features), 1))
+    return Request(columns=needed, numbers=numbers, batch_rows=batch_rows, repeated=stream != "reference")
+
+
+def _named(*names: str | None) -> list[str]:
+    return [name for name in names if name]
 
 
 def tidy(table: pa.Table, columns: Columns, wanted: Iterable[str]) -> pa.Table:
     """Names as the monitor spells them, JSON features as columns, and ignored columns dropped."""
-    wanted = [*wanted, *(name for name in columns.reserved if name)]
+    wanted = [*wanted, *_named(*columns.reserved)]
     table = table.rename_columns(match_names(table.column_names, wanted))
     own = dict(zip(table.column_names, table.columns, strict=True))
     if columns.features in own:

@@ -1,14 +1,20 @@
 """Histories and incidents as the command line and the API give them, and what people do to them."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
 from monitor.core.errors import InputError
 from monitor.core.incidents import Incident
+from monitor.core.windowing import WARM_UP, Windowing
 from monitor.settings import MonitorSettings
-from monitor.store import incidents, monitors, outbox
+from monitor.store import inbox, incidents, monitors, outbox
+
+if TYPE_CHECKING:
+    from monitor.core.window import Window
+    from monitor.store.windows import Span
 
 # A longer gap comes from a stray date, and is not spelt out window by window.
 MAX_EMPTY_WINDOWS = 5000
@@ -21,43 +27,45 @@ def history_entries(
     until: datetime | None = None,
 ) -> list[dict[str, Any]]:
     """One entry per window and series, oldest first. A window with no rows has null figures."""
-    from monitor.core.history import WARM_UP  # numpy, which `monitor incidents` does without.
-    from monitor.core.window import Window
+    from monitor.core.window import Window  # numpy, which `monitor incidents` does without.
     from monitor.store import windows
 
-    status, windowing = monitors.find(connection, settings.name), settings.windowing
-    found = [
-        (window, span)
-        for span in (windows.spans(connection, status.id) if status else ())
-        for window in windows.load(connection, span.id, since, until)
-    ]
+    windowing = settings.windowing
+    status = monitors.find(connection, settings.name)
+    spans = windows.spans(connection, status.id) if status else []
+    found = [(window, span) for span in spans for window in windows.load(connection, span.id, since, until)]
     found.sort(key=lambda pair: (pair[0].start, pair[1].id))
-    filled = found[:1]
-    for window, span in found[1:]:
-        previous, earlier = filled[-1]
-        if window.start - previous.end <= MAX_EMPTY_WINDOWS * windowing.size:
-            while (start := filled[-1][0].end) < window.start:
-                filled.append((Window(start, windowing.end_of(start), 0, notes=["No data."]), earlier))
-        filled.append((window, span))
-    entries = []
-    for window, span in filled:
-        warming = window.rows and window.end - span.first < (WARM_UP - 0.5) * windowing.size
-        shares = window.contributions
-        entries.append(
-            {
-                "start": window.start.astimezone(windowing.zone).isoformat(),
-                "end": window.end.astimezone(windowing.zone).isoformat(),
-                **{name: getattr(window, name) for name in ("rows", "labelled", "loss", "base_loss")},
-                "contributions": {}
-                if shares is None
-                else dict(zip(span.names, shares.tolist(), strict=True)),
-                "metrics": window.metrics,
-                "series": span.id,
-                "version": span.version or None,
-                "notes": window.notes + ["Warming up."] * bool(warming),
-            }
-        )
+
+    entries = [_entry(*first, windowing) for first in found[:1]]
+    for (previous, earlier), (window, span) in pairwise(found):
+        start = previous.end
+        if window.start - start <= MAX_EMPTY_WINDOWS * windowing.size:
+            while start < window.start:
+                empty = Window(start, windowing.end_of(start), 0, notes=["No data."])
+                entries.append(_entry(empty, earlier, windowing))
+                start = empty.end
+        entries.append(_entry(window, span, windowing))
     return entries
+
+
+def _entry(window: "Window", span: "Span", windowing: Windowing) -> dict[str, Any]:
+    shares = window.contributions
+    warming = window.rows > 0 and window.end - span.first < (WARM_UP - 0.5) * windowing.size
+    return {
+        "start": window.start.astimezone(windowing.zone).isoformat(),
+        "end": window.end.astimezone(windowing.zone).isoformat(),
+        **{name: getattr(window, name) for name in ("rows", "labelled", "loss", "base_loss")},
+        "contributions": {} if shares is None else dict(zip(span.names, shares.tolist(), strict=True)),
+        "metrics": window.metrics,
+        "series": span.id,
+        "version": span.version or None,
+        "notes": [*window.notes, "Warming up."] if warming else window.notes,
+    }
+
+
+def rejected_rows(connection: Connection, name: str, most: int) -> list[dict[str, Any]]:
+    status = monitors.find(connection, name)
+    return inbox.rejected(connection, status.id, most) if status else []
 
 
 def acknowledge(connection: Connection, incident: int) -> Incident:

@@ -28,7 +28,7 @@ ENOUGH_WINDOWS, ENOUGH_ROWS_IN_THEM = 7, 500
 def read_reference(job: Job, db: Database, features: Sequence[Feature] = ()) -> pa.Table:
     """With TIME (NO_TIME if it has none) and LABEL. Known `features` help to read text files."""
     settings, columns = job.settings, job.settings.columns
-    request = request_for("reference", columns, features, settings.task == "regression", repeated=False)
+    request = request_for("reference", settings, features)
 
     def tables() -> Iterator[pa.Table]:
         for batch in in_background(job.sources["reference"].read(request), SOURCE_SECONDS):
@@ -60,7 +60,7 @@ def first_windows(job: Job, db: Database, version: str) -> tuple[pa.Table | None
     """A version's earliest rows, and whether there are enough of them to be final."""
     with db.read() as connection:
         sizes = chunks.sizes(connection, job.id, version=version)
-        total = np.cumsum([rows for _, _, rows in sizes])
+        total = np.cumsum([size.rows for size in sizes])
         windows = np.arange(1, len(sizes) + 1)
         enough = (total >= ENOUGH_ROWS) | (windows >= ENOUGH_WINDOWS) & (total >= ENOUGH_ROWS_IN_THEM)
         count = int(enough.argmax()) + 1 if enough.any() else len(sizes)
@@ -73,15 +73,16 @@ def first_windows(job: Job, db: Database, version: str) -> tuple[pa.Table | None
             return with_labels(table, labels).sort_by([(TIME, "ascending"), (ID, "ascending")])
 
         # The last of them may still grow, until a later window has begun.
-        return _sample(rows_in(window) for window, _, _ in sizes[:count]), count < len(sizes)
+        return _sample(rows_in(size.window) for size in sizes[:count]), count < len(sizes)
 
 
 def _sample(tables: Iterable[pa.Table]) -> pa.Table | None:
     """In bounded memory, and the same rows however they are split into tables."""
     kept, tickets, seen = None, np.zeros(0, np.uint64), 0
     for table in tables:
-        drawn = pd.util.hash_array(np.arange(seen, seen := seen + len(table)))
-        kept, tickets = stack([table] if kept is None else [kept, table]), np.r_[tickets, drawn]
+        kept = table if kept is None else stack([kept, table])
+        tickets = np.r_[tickets, pd.util.hash_array(np.arange(seen, seen + len(table)))]
+        seen += len(table)
         winners = lowest(tickets, min(MAX_ROWS, MAX_CELLS // max(kept.num_columns, 1)))
         if not winners.all():
             kept, tickets = kept.filter(winners), tickets[winners]

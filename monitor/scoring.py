@@ -17,6 +17,8 @@ from monitor.core.series import Series
 
 # How many failed calls may go into finding the rows that a model refuses.
 MAX_FAILED_CALLS = 100
+# How libraries refuse a row. Anything else, such as a lost connection, is no fault of the rows.
+REFUSALS = (ValueError, TypeError, ArithmeticError, LookupError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,17 +27,17 @@ class Engine:
     # For a surrogate: the columns with the logged prediction, which is then the model's output.
     logged: tuple[str, ...] = ()
 
-    def explain(self, table: pa.Table, chosen: np.ndarray | None, threads: int) -> Explained:
-        """Every row gets its output, and `chosen` rows (default: all) their SHAP values too."""
+    def explain(self, table: pa.Table, chosen: np.ndarray, threads: int) -> Explained:
+        """Every row gets its output, and the `chosen` ones their SHAP values too."""
         attributor = self.attributor
         attributor.build_tables()
         inputs = encode(attributor.features, table)
-        if chosen is None or chosen.all():
-            explained = _isolating(partial(attributor.explain, threads=threads), inputs, self._blank)
+        explain = partial(attributor.explain, threads=threads)
+        if chosen.all():
+            explained = _isolating(explain, inputs, self._blank)
         else:
             explained = _isolating(self._output_only, inputs, self._blank)
-            picked = _isolating(partial(attributor.explain, threads=threads), inputs[chosen], self._blank)
-            _fill(explained, chosen, picked)
+            _fill(explained, chosen, _isolating(explain, inputs[chosen], self._blank))
         if not self.logged:
             return explained
         link, outputs = attributor.baseline.loss.link, explained.output.shape[1]
@@ -50,7 +52,7 @@ class Engine:
         return blank
 
     def _blank(self, rows: int) -> Explained:
-        outputs, features = self.attributor.baseline.background.shape[1], len(self.attributor.names)
+        outputs, features = self.attributor.baseline.outputs, len(self.attributor.names)
         shap = np.full((rows, features, outputs), np.nan, np.float32)
         return Explained(np.full((rows, outputs), np.nan), shap, shap[..., 0].copy())
 
@@ -77,7 +79,7 @@ def _isolating(
         return blank(0)
     try:
         return call(inputs)
-    except (ValueError, TypeError, ArithmeticError, LookupError) as error:
+    except REFUSALS as error:
         failure = error
     result, failures = blank(len(inputs)), 0
     # Refusals mostly come from missing, infinite or unseen values, so such rows go in groups.
@@ -88,7 +90,7 @@ def _isolating(
         rows = pending.pop()
         try:
             _fill(result, rows, call(inputs[rows]))
-        except (ValueError, TypeError, ArithmeticError, LookupError):
+        except REFUSALS:
             if len(rows) > 1 and not unusual[rows[0]].any():
                 pending += np.array_split(rows, 2)
                 failures += 1

@@ -1,5 +1,6 @@
 """Builds a `View` from the store. It only reads, and takes no lock, so polling never waits for it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import Connection
 
@@ -62,13 +64,17 @@ class Viewer:
                 raise NotApplicable((status and status.error) or "No predictions have been stored yet.")
             job.id = status.id
             span = next((s for s in spans if incident and s.id == incident.series_id), spans[-1])
-            series, end = job.series(connection, span.id), windowing.end_of(span.last)
-            start, before = (min(windowing.start_of(end - period), span.last), self._reference(series))
+            series = job.series(connection, span.id)
+            # `after` runs from start to end, and the charts from first to last.
+            end = windowing.end_of(span.last)
+            start = min(windowing.start_of(end - period), span.last)
             first, last = end - shown if shown else None, None
+            before = self._reference(series)
             if incident and incident.series_id:
                 start, end = incident.onset, min(end, incident.last_seen)
                 context = min(max(2 * (end - start), 45 * windowing.size), 400 * windowing.size)
-                first, last, spans = start - context, end + 14 * windowing.size, [span]
+                first, last = start - context, end + 14 * windowing.size
+                spans = [span]
                 if span.first < start:
                     before = self._period("before", series, start - 30 * windowing.size, start)
             parts = [(s.names, self._drawn(connection, s.id, first, last, segment)) for s in spans]
@@ -76,7 +82,7 @@ class Viewer:
                 raise NotApplicable("No window in this range has rows.")
             trace = make_trace(parts, windowing)
             found = incidents.find(connection, job.id, lasting_past=start)
-            pipeline = monitors.status(connection, job.id, "labels" in job.sources)
+            pipeline = job.status(connection)
         later = sorted(spans, key=lambda s: (s.first, s.id))[1:]
         return View(
             monitor=job.name,
@@ -102,18 +108,20 @@ class Viewer:
     def row(self, row_id: str) -> tuple[Rows, Series]:
         wanted = as_ids(array_of([row_id]))
         with self.db.read() as connection:
-            status = monitors.find(connection, self.job.name)
-            usable = status and wanted[0].is_valid and "\0" not in row_id
-            key = ids.windows_of(connection, status.id, wanted)[0] if status and usable else ids.UNKNOWN
-            own = chunks.load(connection, status.id, int(key)) if status else []
-            for chunk in (chunk for chunk in own if chunk.series_id):
-                if (flags := np.asarray(pc.is_in(chunk.rows[ID], wanted))).any():
-                    series = self.job.series(connection, chunk.series_id or 0)
-                    labels = [chunk for chunk in own if chunk.kind == chunks.LABELS]
-                    rows = join([chunk.part(flags), *labels], series, self.job.settings.columns)
-                    assert rows is not None
-                    return rows, series
+            own = self._chunks_around(connection, wanted) if wanted[0].is_valid and "\0" not in row_id else []
+            for chunk in own:
+                flags = np.asarray(pc.is_in(chunk.rows[ID], wanted))
+                if chunk.series_id and flags.any():
+                    series = self.job.series(connection, chunk.series_id)
+                    labels = [other for other in own if other.kind == chunks.LABELS]
+                    return join([chunk.part(flags), *labels], series, self.job.settings.columns), series
         raise InputError(f'"{self.job.name}" has no explained row with the id "{row_id}".')
+
+    def _chunks_around(self, connection: Connection, row_id: pa.Array) -> list[chunks.Chunk]:
+        status = monitors.find(connection, self.job.name)
+        if status is None:
+            return []
+        return chunks.load(connection, status.id, int(ids.windows_of(connection, status.id, row_id)[0]))
 
     def _drawn(
         self,
@@ -153,31 +161,28 @@ class Viewer:
 
     def _sample(self, series: Series, since: datetime, until: datetime) -> Rows | None:
         """Rows from a seeded choice of windows, in proportion to their size."""
-        size, tables, parts = sample_size(series), [], []
+        wanted = sample_size(series)
+        tables, parts = [], []
         with self.db.read() as connection:
             sizes = chunks.sizes(connection, self.job.id, series_id=series.id)
-            sizes = [own for own in sizes if to_key(since) <= own[0] < to_key(until)]
-            sizes = [sizes[at] for at in np.random.default_rng(0).permutation(len(sizes))]
-            total = np.cumsum([rows for _, _, rows in sizes])
-            count = int(np.clip(np.searchsorted(total, READ_FACTOR * size), FEWEST_WINDOWS, MOST_WINDOWS))
-            count = min(count, len(sizes))
-            for key, _, _ in sizes[:count]:
-                own = chunks.load(connection, self.job.id, key)
+            sizes = _some_windows([s for s in sizes if to_key(since) <= s.window < to_key(until)], wanted)
+            total = sum(size.rows for size in sizes)
+            for size in sizes:
+                own = chunks.load(connection, self.job.id, size.window)
                 labels = current_labels(own)
                 for chunk in own:
                     if chunk.series_id == series.id and chunk.explained:
-                        explained = chunk.explained
-                        usable = np.isfinite(explained.coupled[:, 0] + explained.output.sum(axis=1))
+                        usable = np.isfinite(
+                            chunk.explained.coupled[:, 0] + chunk.explained.output.sum(axis=1)
+                        )
                         tickets = np.where(usable, lottery(chunk.rows[ID]), np.iinfo(np.uint64).max)
-                        share = int(np.ceil(size * len(usable) / total[count - 1]))
-                        chosen = usable & lowest(tickets, share)
+                        chosen = usable & lowest(tickets, math.ceil(wanted * len(usable) / total))
                         tables.append(with_labels(chunk.rows.filter(chosen), labels))
-                        parts.append(explained[chosen])
+                        parts.append(chunk.explained[chosen])
         if not tables:
             return None
-        return rows_of(
-            stack(tables), concatenate(parts), series.features, series.labels, self.job.settings.columns
-        )
+        columns = self.job.settings.columns
+        return rows_of(stack(tables), concatenate(parts), series.features, series.labels, columns)
 
     def _fit(self, loader: ModelLoader | None, series: Series) -> fitting.Fit:
         model = fitting.load_model(loader, loader.revision(), self.job) if loader else None
@@ -204,3 +209,9 @@ class Viewer:
             others = {v: job.model_for(v) for v in versions[-4:] if v != series.version}
             loaders |= {v: loader for v, loader in others.items() if loader and loader.revision() != "absent"}
         return {name: self._fit(loader, series).engine.attributor for name, loader in loaders.items()}
+
+
+def _some_windows(sizes: list[chunks.Size], wanted: int) -> list[chunks.Size]:
+    sizes = [sizes[at] for at in np.random.default_rng(0).permutation(len(sizes))]
+    enough = np.searchsorted(np.cumsum([size.rows for size in sizes]), READ_FACTOR * wanted)
+    return sizes[: np.clip(enough, FEWEST_WINDOWS, MOST_WINDOWS)]

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from monitor.core.blocks import show
 from monitor.core.secrets import redact
 
 if TYPE_CHECKING:
-    from monitor.job import Job
+    from monitor.daemon import Daemon
     from monitor.settings import Settings
     from monitor.store.database import Database
 
@@ -90,7 +91,7 @@ def set_up_logs(as_json: bool = False) -> None:
 
 
 @contextmanager
-def progress(jobs: Iterable["Job"]) -> Iterator[None]:
+def progress(daemon: "Daemon") -> Iterator[None]:
     """A bar for the running step, on a terminal only."""
     if not sys.stderr.isatty():
         yield
@@ -105,15 +106,15 @@ def progress(jobs: Iterable["Job"]) -> Iterator[None]:
         TimeElapsedColumn(),
     )
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task, done = bar.add_task("loading", total=None), dict[tuple[str, str], int]()
+        task = bar.add_task("loading", total=None)
+        done: Counter[tuple[str, str]] = Counter()
 
-        def report(name: str, step: str, amount: int) -> None:
-            done[name, step] = done.get((name, step), 0) + amount
-            total = None if step.startswith("reading p") else done.get((name, "reading predictions"))
+        def report(name: str, step: str, rows: int) -> None:
+            done[name, step] += rows
+            total = None if step == "predictions" else done[name, "predictions"] or None
             bar.update(task, description=f"{name}: {step}", total=total, completed=done[name, step])
 
-        for job in jobs:
-            job.progress = lambda step, amount, name=job.name: report(name, step, amount)  # type: ignore[misc]
+        daemon.progress = report
         yield
 
 

@@ -82,30 +82,32 @@ def explain(
         story = tell(*Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id))
     if as_json:
         return print_json(story)
+    return _print_story(story)
+
+
+def _print_story(story: dict[str, Any], most: int = 15) -> None:
     pushes, shares = story["output_contributions"], story["contributions"]
     ranked = sorted(pushes, key=lambda feature: -abs(pushes[feature]))
-    largest = abs(pushes[ranked[0]]) if ranked else 0
-
-    def bar(push: float) -> str:
-        return ("+" if push > 0 else "-") * round(12 * abs(push) / (largest or 1))
-
-    rows = [
-        [f, show(story["features"].get(f)), pushes[f], bar(pushes[f]), shares.get(f)] for f in ranked[:15]
-    ]
-    if rest := ranked[15:]:
-        share = sum(shares[f] for f in rest) if shares else None
-        rows.append([f"({len(rest)} others)", "", sum(pushes[f] for f in rest), "", share])
-    rows = [["(average row)", "", story["base_output"], "", story["base_loss"]], *rows]
+    largest = max(map(abs, pushes.values()), default=0) or 1
+    rows = [["(average row)", "", story["base_output"], "", story["base_loss"]]]
+    for feature in ranked[:most]:
+        push = pushes[feature]
+        bar = ("+" if push > 0 else "-") * round(12 * abs(push) / largest)
+        rows.append([feature, show(story["features"].get(feature)), push, bar, shares.get(feature)])
+    if rest := ranked[most:]:
+        share = sum(shares[feature] for feature in rest) if shares else None
+        rows.append([f"({len(rest)} others)", "", sum(pushes[feature] for feature in rest), "", share])
     rows.append(["(this row)", "", story["output"], "", story["loss"]])
-    print_table(["time", "prediction", "label"], [[story[key] for key in ("time", "prediction", "label")]])
+    codes = [
+        [rank, code["feature"], "raises" if code["effect"] > 0 else "lowers"]
+        for rank, code in enumerate(story["reason_codes"], 1)
+    ]
+
+    print_table(["time", "prediction", "label"], [[story["time"], story["prediction"], story["label"]]])
     print()
     print_table(["feature", "value", story["unit"], "", "loss"], rows)
     print()
-    codes = [
-        [n, c["feature"], "raises" if c["effect"] > 0 else "lowers"]
-        for n, c in enumerate(story["reason_codes"], 1)
-    ]
-    return print_table(["reason", "feature", "prediction"], codes, "This row was not among those explained.")
+    print_table(["reason", "feature", "prediction"], codes, "This row was not among those explained.")
 
 
 @app.command()
@@ -116,12 +118,11 @@ def rejected(
     config: Config = None,
 ) -> None:
     """Rows that could not be used, with the reason."""
-    from monitor.store import inbox, monitors
+    from monitor.records import rejected_rows
 
     settings = read_settings(config)
     with store(settings) as db, db.read() as connection:
-        status = monitors.find(connection, settings.monitor(name).name)
-        found = inbox.rejected(connection, status.id, limit) if status else []
+        found = rejected_rows(connection, settings.monitor(name).name, limit)
     if as_json:
         return print_json(found)
     rows = ([one["reason"], one["origin"], one["row"][:300]] for one in found)

@@ -61,7 +61,7 @@ def catch_up(settings: "Settings") -> dict[str, str]:
 
     with closing(Daemon(settings)) as daemon:
         signal.signal(signal.SIGTERM, lambda number, frame: daemon.stopping.set())
-        with progress(daemon.jobs.values()):
+        with progress(daemon):
             daemon.run_once()
     return daemon.errors
 
@@ -92,7 +92,7 @@ def rebuild(
     settings = read_settings(config)
     with closing(Daemon(settings)) as daemon:
         job = daemon.jobs[settings.monitor(name).name]
-        with progress([job]):
+        with progress(daemon):
             daemon.rebuild(job, reread)
     if daemon.errors:
         raise typer.Exit(1)

@@ -107,7 +107,7 @@ class Attributor:
     def sample(self, inputs: Inputs, label: np.ndarray | None = None) -> tuple[Explained, np.ndarray]:
         """The sampling route, and the standard error of each share if labels are given."""
         shape, draws = (len(inputs), len(self.names)), self._sampler.draws
-        outputs = self.baseline.background.shape[1]
+        outputs = self.baseline.outputs
         output, error = np.empty((len(inputs), outputs)), np.zeros(shape)
         shap, coupled = np.empty((*shape, outputs), np.float32), np.empty(shape, np.float32)
         for block, drawn in self._sampler.blocks(inputs):

@@ -176,10 +176,11 @@ def zero_line(channel: str = "y", at: float = 0) -> Spec:
     )
 
 
-def markers(times: Sequence[int], labels: Sequence[str], colour: str, written: bool = True) -> list[Spec]:
-    """Upright lines on a time axis."""
-    if not times:
+def markers(events: Sequence[tuple[int, str]], colour: str, written: bool) -> list[Spec]:
+    """Upright lines on a time axis, from (time, label)."""
+    if not events:
         return []
+    times, labels = zip(*events, strict=True)
     values = data(time=times, event=labels)
     rule = mark("rule", values, {"color": colour, "strokeDash": [4, 3]}, x=time(), tooltip={"field": "event"})
     style = {"color": colour, "align": "center", "baseline": "bottom", "fontSize": 11, "limit": 130}

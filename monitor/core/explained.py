@@ -31,6 +31,10 @@ class Baseline:
     # The last feature is then UNEXPLAINED: the served output less the surrogate's.
     surrogate: bool = False
 
+    @property
+    def outputs(self) -> int:
+        return self.background.shape[1]
+
     def base(self, label: np.ndarray) -> np.ndarray:
         return self.loss.base(self.background, label)
 

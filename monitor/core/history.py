@@ -16,9 +16,6 @@ from monitor.core.windowing import DAY, Windowing
 if TYPE_CHECKING:
     from monitor.core.series import Series
 
-# Live windows needed before anything is called a change.
-WARM_UP = 6
-
 
 def memory(windowing: Windowing) -> int:
     """How many windows a check sees. Short windows need more, to span two weekends."""

@@ -44,7 +44,7 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Incident(Finding):
-    id: int | None = None  # None until it is stored
+    id: int = 0  # until it is stored
     monitor: str
     series_id: int | None
     check: str
@@ -58,6 +58,9 @@ class Incident(Finding):
     @property
     def state(self) -> str:
         return "resolved" if self.resolved else "open"
+
+    def is_silenced(self, time: datetime) -> bool:
+        return self.silenced_until is not None and time < self.silenced_until
 
     def as_finding(self) -> Finding:
         """For a check that has nothing new to say and wants the incident kept open."""

@@ -46,6 +46,10 @@ class Labels:
             return np.nan
         return 0 if None in (self.classes or ()) else -1
 
+    def name(self, label: float) -> str | float | None:
+        """An encoded label as people know it."""
+        return label if self.classes is None or np.isnan(label) else self.classes[int(label)]
+
     def refusal(self, column: Column, where: str) -> InputError:
         seen = listed(sorted(text for text in distinct(column)[0] if not is_missing(text)))
         if self.classes is None:

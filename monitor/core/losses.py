@@ -56,6 +56,14 @@ class Loss:
         return self.link in ("logit", "softmax", "probability")
 
     @property
+    def title(self) -> str:
+        return self.name.replace("_", " ")
+
+    @property
+    def headline_metrics(self) -> tuple[str, str]:
+        return ("auc", "accuracy") if self.classifies else ("rmse", "mae")
+
+    @property
     def pairwise(self) -> bool:
         """Whether the chain rule runs per background row, as in shap, or once from their mean."""
         return (self.name, self.link) in (("log_loss", "logit"), ("squared_error", "identity"))

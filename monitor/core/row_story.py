@@ -8,7 +8,7 @@ from monitor.core import charts
 from monitor.core.blocks import Block, Chart, Facts, Table, Text, show, to_json
 from monitor.core.rows import ID, Rows
 from monitor.core.series import Series
-from monitor.core.windowing import from_key
+from monitor.core.windowing import from_micros
 
 UNITS = {"logit": "log-odds", "softmax": "log-odds", "log": "log of the prediction"}
 
@@ -22,11 +22,11 @@ def tell(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
     pushes = row.explained.shap[0, :, focus].astype(float)
     story: dict[str, Any] = {
         "id": row.table[ID][0].as_py(),
-        "time": from_key(int(row.time[0]) // 1_000_000).isoformat(),
+        "time": from_micros(row.time[0]).isoformat(),
         "features": values,
         "class": classes and classes[focus if len(classes) > 2 else 1],
         "prediction": baseline.loss.prediction(row.explained.output)[0, focus],
-        "label": label if classes is None or np.isnan(label) else classes[int(label)],
+        "label": series.labels.name(label),
         "unit": UNITS.get(baseline.loss.link, "prediction"),
         "output": output[focus],
         "base_output": baseline.background[:, focus].mean(),
@@ -45,8 +45,7 @@ def tell(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
         story["base_loss"] = baseline.base(row.label)[0]
         shares = baseline.shares(row.explained, row.label)[0]
         story["contributions"] = dict(zip(series.names, shares, strict=True)) if explained else {}
-    plain: dict[str, Any] = to_json(story)
-    return plain
+    return to_json(story)
 
 
 def story_blocks(story: dict[str, Any]) -> list[Block]:

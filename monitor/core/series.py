@@ -54,7 +54,7 @@ class Series:
 
 def sample_size(series: Series) -> int:
     """How many rows of a period are looked at for charts and report sections."""
-    return max(300, min(4000, 500_000 // len(series.names) // series.baseline.background.shape[1]))
+    return max(300, min(4000, 500_000 // len(series.names) // series.baseline.outputs))
 
 
 def fit_profile(reference: Rows, baseline: Baseline) -> Profile:

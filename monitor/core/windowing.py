@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 MONDAY = datetime(1970, 1, 5)
+# Live windows needed before anything is called a change.
+WARM_UP = 6
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,8 @@ def to_key(start: datetime) -> int:
 
 def from_key(key: int) -> datetime:
     return datetime.fromtimestamp(key, UTC)
+
+
+def from_micros(micros: int) -> datetime:
+    """A row's stored time, to the second."""
+    return from_key(int(micros) // 1_000_000)

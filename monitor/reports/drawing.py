@@ -25,8 +25,7 @@ def vega_lite(chart: Chart, width: int | str | None = None) -> dict[str, Any]:
     fitted = {"autosize": {"type": "fit-x", "contains": "padding"}, "config": THEME}
     plain = to_json(chart.spec | size | fitted | {"description": chart.title})
     # The renderer aborts the whole process on a character that XML cannot hold.
-    spec: dict[str, Any] = _without_controls(plain)
-    return spec
+    return _without_controls(plain)
 
 
 def _without_controls(value: Any) -> Any:

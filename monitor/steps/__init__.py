@@ -1,1 +1,9 @@
-"""One poll of one monitor: prepare > ingest > explain > aggregate > evaluate > prune."""
+"""The steps of one poll; `monitor.polling` runs them in order.
+
+A step that can take long is a generator. It yields a count of rows each time it has stored a part of
+its work, and may be closed at any of those points.
+"""
+
+from collections.abc import Generator
+
+Progress = Generator[int, None, None]

@@ -1,7 +1,7 @@
 """Recomputes each dirty window from its rows. Nothing is patched, so arrival order cannot matter."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
@@ -14,10 +14,10 @@ from monitor.core.series import Series
 from monitor.core.summary import summarise
 from monitor.core.values import stack
 from monitor.core.window import Window
-from monitor.core.windowing import from_key
+from monitor.core.windowing import from_key, from_micros
 from monitor.job import Job
 from monitor.joining import concatenate, current_labels, join
-from monitor.steps.explain import row_budget
+from monitor.steps import Progress
 from monitor.store import chunks, incidents, windows
 from monitor.store import series as stored
 from monitor.store.chunks import LABELS, Chunk
@@ -30,11 +30,10 @@ SMALL_CHUNK_ROWS, MAX_SMALL_CHUNKS = 10_000, 8
 # A judged window that grows by this much is judged again.
 REJUDGE_GROWTH = 1.1
 
-Summary = tuple[Series, Window, datetime]
+Summary = tuple[Series, Window, datetime]  # with the time of its last row
 
 
-def aggregate(job: Job, db: Database, threads: int, keep_going: Callable[[], bool]) -> bool:
-    """Returns whether every window that can be recomputed now has been."""
+def aggregate(job: Job, db: Database, threads: int) -> Progress:
     with db.read() as connection:
         dirty = deque(chunks.dirty(connection, job.id))
     with ThreadPoolExecutor(threads) as pool:
@@ -49,30 +48,27 @@ def aggregate(job: Job, db: Database, threads: int, keep_going: Callable[[], boo
                     series = [job.series(connection, id_) for id_ in ids]
                 batch.append((key, own, pool.submit(_summaries, job, key, own, series, duplicates)))
                 rows += sum(len(chunk.rows) for chunk in own if chunk.series_id)
+            # Waited for here, so that the write lock is held only while writing.
             results = [(key, own, future.result()) for key, own, future in batch]
             with db.write() as connection:
                 all_series = stored.ids(connection, job.id)
                 for key, own, summaries in results:
                     _save(connection, job, key, summaries, all_series)
                     _compact(connection, job.id, own)
-            job.progress("summarising", rows)
-            if dirty and not keep_going():
-                return False
-    return True
+            yield rows
 
 
 def _summaries(
     job: Job, key: int, own: Sequence[Chunk], all_series: Sequence[Series], duplicates: int
 ) -> list[Summary]:
-    settings, start, summaries = job.settings, from_key(key), []
+    settings, start = job.settings, from_key(key)
+    end = settings.windowing.end_of(start)
+    summaries = []
     for series in all_series:
-        rows = join(own, series, settings.columns)
-        assert rows is not None
-        rows = _within_budget(rows, row_budget(job, series.card["route"]))
-        span = start, settings.windowing.end_of(start)
-        window = summarise(rows, series, *span, settings.threshold, job.group_columns)
+        rows = _within_budget(join(own, series, settings.columns), job.row_budget(series))
+        window = summarise(rows, series, start, end, settings.threshold, job.group_columns)
         window.stats["duplicates"] = duplicates
-        summaries.append((series, window, from_key(int(rows.time.max()) // 1_000_000)))
+        summaries.append((series, window, from_micros(rows.time.max())))
     return summaries
 
 

@@ -1,22 +1,20 @@
 """Runs the checks window by window, so that a backlog gives the incidents that live running would."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any
 
 from sqlalchemy import Connection
 
-from monitor.contracts import Check
+from monitor.core.detection.readiness import coverage_needed, has_labels, is_closed
 from monitor.core.errors import InputError, NoVerdict, describe
 from monitor.core.history import History, memory
 from monitor.core.incidents import Incident, advance, is_past, not_accepted
-from monitor.core.readiness import coverage_needed, has_labels, is_closed
-from monitor.core.series import Series
 from monitor.core.status import Status
 from monitor.core.window import Window
 from monitor.job import ALWAYS_CHECKED, Job
-from monitor.store import incidents, monitors, outbox, windows
+from monitor.steps import Progress
+from monitor.store import incidents, windows
 from monitor.store.database import Database
 from monitor.store.windows import Span
 
@@ -24,89 +22,114 @@ WINDOWS_PER_COMMIT = 64
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def evaluate(job: Job, db: Database, keep_going: Callable[[], bool]) -> bool:
-    """Returns whether it caught up. A check that fails resolves nothing and stops no other."""
+def evaluate(job: Job, db: Database) -> Progress:
     with db.read() as connection:
-        status, spans = (
-            monitors.status(connection, job.id, "labels" in job.sources),
-            windows.spans(connection, job.id),
-        )
-    failures: dict[str, Exception] = {}
+        status = job.status(connection)
+        spans = windows.spans(connection, job.id)
+    checks = CheckRunner(job)
     for span in spans:
-        for runs_on in ("rows", "labels"):
-            while _judge_next(job, db, span, [s for s in spans if s is not span], runs_on, status, failures):
-                if not keep_going():
-                    return False
-    _raise_first(failures)
-    return True
+        others = [other for other in spans if other is not span]
+        for labels in (False, True):
+            while judged := _judge_next(checks, db, span, others, labels, status):
+                yield 0 if labels else sum(window.rows for window in judged)
+    checks.raise_first_failure()
+
+
+@dataclass
+class CheckRunner:
+    """A check that fails resolves nothing, stops no other, and is not asked again in this poll."""
+
+    job: Job
+    failures: dict[str, Exception] = field(default_factory=dict)
+
+    def working(self, *runs_on: str) -> list[str]:
+        checks = self.job.checks.items()
+        return [name for name, check in checks if check.runs_on in runs_on and name not in self.failures]
+
+    def run(self, name: str, history: History, current: list[Incident], now: datetime) -> list[Incident]:
+        """The `current` incidents after this check has spoken for the time `now`."""
+        if is_past(current, name, now):
+            return current
+        so_far = [incident for incident in current if incident.detected <= now]
+        history = replace(history, check=name, incidents=so_far, segments=self.job.settings.segments)
+        try:
+            findings = [finding.checked() for finding in self.job.checks[name].evaluate(history)]
+        except NoVerdict:
+            return current
+        except Exception as error:
+            self.failures[name] = error
+            return current
+        horizon = history.windows[0].start if history.windows else BEGINNING
+        findings = not_accepted(findings, history.own, horizon)
+        series_id = history.series.id if history.series else None
+        return advance(current, findings, now, monitor=self.job.name, series_id=series_id, check=name)
+
+    def raise_first_failure(self) -> None:
+        for name, error in self.failures.items():
+            raise InputError(f'The check "{name}" failed: {describe(error)}') from error
 
 
 def _judge_next(
-    job: Job,
-    db: Database,
-    span: Span,
-    others: Sequence[Span],
-    runs_on: str,
-    status: Status,
-    failures: dict[str, Exception],
-) -> bool:
-    """Judge the next windows of one series. Returns whether there were any."""
-    checks = {
-        n: c
-        for n, c in job.checks.items()
-        if c.runs_on.replace("both", "rows") == runs_on and n not in failures
-    }
-    size = memory(job.settings.windowing)
+    checks: CheckRunner, db: Database, span: Span, others: Sequence[Span], labels: bool, status: Status
+) -> list[Window]:
+    """Judge the next windows of one series, with the checks that need `labels` or with the others."""
+    job = checks.job
+    remembered = memory(job.settings.windowing)
+    names = checks.working("labels") if labels else checks.working("rows", "both")
     with db.read() as connection:
-        judged = incidents.judged_until(connection, span.id)
-        since = min((judged.get(name, BEGINNING) for name in checks), default=None)
-        if since is None or since > span.last:
-            return False
+        judged_until = incidents.judged_until(connection, span.id)
+        names = [name for name in names if judged_until.get(name, BEGINNING) <= span.last]
+        if not names:
+            return []
         series = job.series(connection, span.id)
         if series.provisional:
-            checks = {name: check for name, check in checks.items() if name == ALWAYS_CHECKED}
-            since = judged.get(ALWAYS_CHECKED, BEGINNING)
-        due, is_ready = _due(connection, span, since, runs_on == "labels", status)
-        if not due or not checks:
-            return False
-        options: dict[str, Any] = {"labelled": runs_on == "labels", "stats": True}
-        known = windows.load(connection, span.id, until=due[0].start, last=size - 1, **options)
-        known += windows.load(connection, span.id, due[0].start, due[-1].end, **options)
+            if ALWAYS_CHECKED not in names:
+                return []
+            names = [ALWAYS_CHECKED]
+        since = min(judged_until.get(name, BEGINNING) for name in names)
+        due, is_ready = _due(connection, span, since, labels, status)
+        if not due:
+            return []
+        first, end = due[0].start, due[-1].end
+        known = windows.load(
+            connection, span.id, until=first, last=remembered - 1, labelled=labels, stats=True
+        )
+        known += windows.load(connection, span.id, first, end, labelled=labels, stats=True)
         known = [window for window in known if is_ready(window)]
         found = incidents.find(connection, job.id, lasting_past=known[0].start)
+
     before = current = [incident for incident in found if incident.series_id == span.id]
     for count, window in enumerate(known, 1):
-        if window.start < due[0].start:
+        if window.start < first:
             continue
-        history = History(series, known[max(count - size, 0) : count], job.settings.windowing, status)
-        history = replace(
-            history,
+        history = History(
+            series,
+            known[max(count - remembered, 0) : count],
+            job.settings.windowing,
+            status,
             changeover=span.first if any(other.id < span.id for other in others) else None,
             shares_traffic=any(other.first <= window.start <= other.last for other in others),
         )
-        for name, check in checks.items():
-            if window.end > judged.get(name, BEGINNING) and name not in failures:
-                try:
-                    current = _run(job, name, check, history, current, window.end, series)
-                    judged[name] = window.end
-                except Exception as error:
-                    failures[name] = error
+        for name in names:
+            if name not in checks.failures and judged_until.get(name, BEGINNING) < window.end:
+                current = checks.run(name, history, current, window.end)
+                if name not in checks.failures:
+                    judged_until[name] = window.end
+
     with db.write() as connection:
-        _save(connection, job, before, current)
-        incidents.set_judged(connection, span.id, judged)
-    job.progress("judging", sum(window.rows for window in due) * (runs_on == "rows"))
-    return True
+        incidents.save_changes(connection, job.id, before, current)
+        incidents.set_judged(connection, span.id, judged_until)
+    return due
 
 
 def _due(
     connection: Connection, span: Span, since: datetime, labels: bool, status: Status
 ) -> tuple[list[Window], Callable[[Window], bool]]:
     """The next closed windows that are ready, and the test of readiness."""
-    recent = windows.load(connection, span.id, last=8)
+    *earlier, newest = windows.load(connection, span.id, last=8)
     last_row = windows.last_row(connection, span.id, span.last)
     arrived = status.predictions_arrived or status.now
-    whole = is_closed(recent[-1], recent[:-1], last_row, arrived, status.now)
-    until = None if whole else span.last
+    until = None if is_closed(newest, earlier, last_row, arrived, status.now) else span.last
     needed = 0.0
     if labels:
         around = windows.load(connection, span.id, until=since, last=30, labelled=True)
@@ -122,73 +145,3 @@ def _due(
             return due, is_ready
         since = page[-1].end
     return [], is_ready
-
-
-def _run(
-    job: Job,
-    name: str,
-    check: Check,
-    history: History,
-    current: list[Incident],
-    now: datetime,
-    series: Series | None,
-) -> list[Incident]:
-    if is_past(current, name, now):
-        return current
-    so_far = [incident for incident in current if incident.detected <= now]
-    history = replace(history, check=name, incidents=so_far, segments=job.settings.segments)
-    try:
-        findings = check.evaluate(history)
-    except NoVerdict:
-        return current
-    horizon = history.windows[0].start if history.windows else BEGINNING
-    findings = not_accepted([finding.checked() for finding in findings], history.own, horizon)
-    return advance(
-        current, findings, now, monitor=job.name, series_id=series.id if series else None, check=name
-    )
-
-
-def watch_clock(job: Job, db: Database) -> None:
-    """Run the checks that go by the clock, and end incidents that nothing watches any more."""
-    with db.read() as connection:
-        status, spans = (
-            monitors.status(connection, job.id, "labels" in job.sources),
-            windows.spans(connection, job.id),
-        )
-        recent = windows.load(connection, spans[-1].id, last=memory(job.settings.windowing)) if spans else []
-        before = incidents.find(connection, job.id, lasting_past=status.now)
-    size, failures = job.settings.window, dict[str, Exception]()
-    active = {span.id for span in spans if span.last + size >= spans[-1].last or span.first > spans[-1].first}
-    current = [incident for incident in before if incident.series_id is None]
-    history = History(None, recent, job.settings.windowing, status)
-    for name, check in job.checks.items():
-        try:
-            if check.runs_on == "clock":
-                current = _run(job, name, check, history, current, status.now, None)
-        except Exception as error:
-            failures[name] = error
-    current += [incident for incident in before if incident.series_id is not None]
-    current = [
-        replace(incident, resolved=status.now, resolution="superseded")
-        if not incident.resolved
-        and (incident.check not in job.checks or (spans and incident.series_id not in {None, *active}))
-        else incident
-        for incident in current
-    ]
-    if current != before:
-        with db.write() as connection:
-            _save(connection, job, before, current)
-    _raise_first(failures)
-
-
-def _save(connection: Connection, job: Job, before: Sequence[Incident], after: Sequence[Incident]) -> None:
-    for incident in after:
-        if incident not in before:
-            incidents.save(connection, job.id, incident)
-            if incident.resolved and incident.id:
-                outbox.enqueue_ending(connection, incident.id)
-
-
-def _raise_first(failures: dict[str, Exception]) -> None:
-    for name, error in failures.items():
-        raise InputError(f'The check "{name}" failed: {describe(error)}') from error

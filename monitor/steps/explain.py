@@ -1,18 +1,17 @@
 """Explains stored predictions that have no explanation yet."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from monitor.core.errors import InputError, describe
 from monitor.core.rows import ID, lottery, lowest
 from monitor.core.values import stack
 from monitor.executors import Pending, Threads
-from monitor.fitting import SAMPLED_ROWS
 from monitor.job import Job
 from monitor.scoring import Scorer
+from monitor.steps import Progress
 from monitor.steps.prepare import scorer_for
 from monitor.store import chunks
 from monitor.store.chunks import PREDICTIONS, Chunk
@@ -22,80 +21,83 @@ BATCH_ROWS, BATCH_CELLS = 40_000, 4_000_000
 BATCH_SECONDS = 3600
 
 
-def explain(job: Job, db: Database, executor: Threads, keep_going: Callable[[], bool]) -> bool:
-    """Returns whether all were explained. A version whose model fails does not stop the others."""
+def explain(job: Job, db: Database, executor: Threads) -> Progress:
+    """A version whose model fails does not stop the others."""
+    with db.read() as connection:
+        waiting = chunks.sizes(connection, job.id, series_id=None)
     failure = None
-    for version in sorted({version for _, version, _ in _waiting(job, db)}):
+    for version in sorted({size.version for size in waiting}):
         try:
             scorer = scorer_for(job, db, version)
         except InputError as error:
             failure = InputError(f'Version "{version}": {describe(error)}') if version else error
             continue
-        if scorer and not _explain_version(job, db, scorer, executor, keep_going):
-            return False
+        if scorer:
+            yield from _explain_version(job, db, scorer, executor)
     if failure:
         raise failure
-    return True
 
 
-def row_budget(job: Job, route: str) -> int | None:
-    return job.settings.explain_rows or (SAMPLED_ROWS if route == "sampling" else None)
-
-
-def _waiting(job: Job, db: Database, **filters: str) -> list[tuple[int, str, int]]:
-    with db.read() as connection:
-        return chunks.sizes(connection, job.id, series_id=None, **filters)
-
-
-def _explain_version(
-    job: Job, db: Database, scorer: Scorer, executor: Threads, keep_going: Callable[[], bool]
-) -> bool:
+def _explain_version(job: Job, db: Database, scorer: Scorer, executor: Threads) -> Progress:
     under_way: deque[tuple[list[Chunk], Pending]] = deque()
-    finished, depth = True, executor.depth()
+    depth = executor.depth()
 
-    def store_oldest() -> None:
+    def store_oldest() -> int:
         batch, pending = under_way.popleft()
-        explained, at = pending.result(BATCH_SECONDS), 0
+        explained = pending.result(BATCH_SECONDS)
+        rows = 0
         with db.write() as connection:
             for chunk in batch:
-                own = explained[at : (at := at + len(chunk.rows))]
+                own = explained[rows : rows + len(chunk.rows)]
                 chunks.set_explained(connection, job.id, chunk, scorer.series.id, own)
-        job.progress("explaining", at)
+                rows += len(chunk.rows)
+        return rows
 
-    for batch, chosen in _batches(job, db, scorer):
-        table = stack(chunk.rows for chunk in batch)
-        under_way.append((batch, executor.submit(scorer.engine, table, chosen)))
-        if len(under_way) >= depth:
+    try:
+        for batch, chosen in _batches(job, db, scorer):
+            table = stack(chunk.rows for chunk in batch)
+            under_way.append((batch, executor.submit(scorer.engine, table, chosen)))
+            if len(under_way) >= depth:
+                yield store_oldest()
+        while under_way:
+            yield store_oldest()
+    except GeneratorExit:  # The turn is over, but a slow model's work is too dear to throw away.
+        while under_way:
             store_oldest()
-            if not (finished := keep_going()):
-                break
-    while under_way:
-        store_oldest()
-    return finished
 
 
-def _batches(job: Job, db: Database, scorer: Scorer) -> Iterator[tuple[list[Chunk], np.ndarray | None]]:
-    """Waiting chunks, gathered into long batches, with flags for the rows within the budget."""
-    series, budget = scorer.series, row_budget(job, scorer.series.card["route"])
-    most = min(BATCH_ROWS, BATCH_CELLS // len(series.names) // series.baseline.background.shape[1])
+def _batches(job: Job, db: Database, scorer: Scorer) -> Iterator[tuple[list[Chunk], np.ndarray]]:
+    """Waiting chunks, gathered into long batches, with flags for the rows to explain."""
+    series = scorer.series
+    most = min(BATCH_ROWS, BATCH_CELLS // len(series.names) // series.baseline.outputs)
     batch: list[Chunk] = []
     flags: list[np.ndarray] = []
-    for window, _, _ in _waiting(job, db, version=series.version):
-        filters = {"kind": PREDICTIONS, "version": series.version}
-        with db.read() as connection:
-            # Without a budget, rows that are explained already do not matter.
-            pending = {} if budget else {"series_id": None}
-            own = chunks.load(connection, job.id, window, explained=False, **filters, **pending)
-        own = [chunk for chunk in own if chunk.series_id in (None, series.id)]
-        winners = np.zeros(0, bool)
-        if budget:
-            winners = lowest(lottery(pa.chunked_array([c for k in own for c in k.rows[ID].chunks])), budget)
-        for chunk, end in zip(own, np.cumsum([len(chunk.rows) for chunk in own]), strict=True):
-            if chunk.series_id is None:
-                batch.append(chunk)
-                flags.append(winners[end - len(chunk.rows) : end])
-            if sum(len(chunk.rows) for chunk in batch) >= most:
-                yield batch, np.concatenate(flags) if budget else None
-                batch, flags = [], []
+    for chunk, chosen in _waiting(job, db, scorer):
+        batch.append(chunk)
+        flags.append(chosen)
+        if sum(map(len, flags)) >= most:
+            yield batch, np.concatenate(flags)
+            batch, flags = [], []
     if batch:
-        yield batch, np.concatenate(flags) if budget else None
+        yield batch, np.concatenate(flags)
+
+
+def _waiting(job: Job, db: Database, scorer: Scorer) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """Each waiting chunk, with flags for its rows that are within their window's budget."""
+    series = scorer.series
+    budget = job.row_budget(series)
+    with db.read() as connection:
+        sizes = chunks.sizes(connection, job.id, series_id=None, version=series.version)
+    # Rows that are explained already matter only as rivals for the budget.
+    filters = {"kind": PREDICTIONS, "version": series.version} | ({} if budget else {"series_id": None})
+    for size in sizes:
+        with db.read() as connection:
+            own = chunks.load(connection, job.id, size.window, explained=False, **filters)
+        own = [chunk for chunk in own if chunk.series_id in (None, series.id)]
+        ends = np.cumsum([len(chunk.rows) for chunk in own])
+        chosen = np.ones(ends[-1], bool)
+        if budget:
+            chosen = lowest(np.concatenate([lottery(chunk.rows[ID]) for chunk in own]), budget)
+        for chunk, flags in zip(own, np.split(chosen, ends[:-1]), strict=True):
+            if chunk.series_id is None:
+                yield chunk, flags

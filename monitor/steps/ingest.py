@@ -1,7 +1,7 @@
 """Moves batches from a source into the store. A batch commits together with its cursor."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -11,6 +11,7 @@ from monitor.core.errors import InputError, describe
 from monitor.core.values import stack
 from monitor.job import Job
 from monitor.reading import SOURCE_SECONDS, request_for, tidy
+from monitor.steps import Progress
 from monitor.steps.parsing import OURS, Parsed, Parser, as_json
 from monitor.steps.upsert import store_labels, store_predictions
 from monitor.store import inbox, monitors
@@ -25,21 +26,17 @@ REREADING = f"{OURS}rereading"
 log = logging.getLogger(__name__)
 
 
-def ingest(job: Job, db: Database, stream: str, keep_going: Callable[[], bool]) -> bool:
-    """Store what is new in one stream. Returns whether it was read to its end.
-
-    An origin that cannot be read stays where it is and is reported last, after the others.
-    """
+def ingest(job: Job, db: Database, stream: str) -> Progress:
+    """An origin that cannot be read stays where it is, and is reported after the others are stored."""
     with db.read() as connection:
         cursor = monitors.cursor(connection, job.id, stream)
-        status = monitors.get(connection, job.id)
+        first = getattr(monitors.get(connection, job.id), f"{stream}_arrived") is None
         newest = stored.ids(connection, job.id)[:1]
         series = job.series(connection, newest[0]) if newest else None
-    first = getattr(status, f"{stream}_arrived") is None
-    theirs = {key: value for key, value in cursor.items() if not key.startswith(OURS)}
     features = series.features if series and not job.model_per_version else ()
-    numeric = job.settings.task == "regression"
-    request = request_for(stream, job.settings.columns, features, numeric, cursor=theirs)
+    theirs = {key: value for key, value in cursor.items() if not key.startswith(OURS)}
+    request = replace(request_for(stream, job.settings, features), cursor=theirs)
+
     problems: dict[str, str] = {}
     for batch, pushes in _batches(job, db, stream, request):
         if batch.origin in problems and not batch.problem:
@@ -60,16 +57,14 @@ def ingest(job: Job, db: Database, stream: str, keep_going: Callable[[], bool]) 
             _store(job, db, stream, batch, parsed, pushes)
         cursor |= parsed.cursor
         first = first and not batch.rows
-        job.progress(f"reading {stream}", len(batch.rows or ()))
-        if not keep_going():
-            return False
-    if REREADING in cursor and not problems:
-        with db.write() as connection:
-            monitors.move_cursor(connection, job.id, stream, {REREADING: None})
+        yield len(batch.rows or ())
+
     if problems:
         more = f" ({len(problems) - 1} more cannot be read either.)" if len(problems) > 1 else ""
         raise InputError(next(iter(problems.values())) + more)
-    return True
+    if REREADING in cursor:
+        with db.write() as connection:
+            monitors.move_cursor(connection, job.id, stream, {REREADING: None})
 
 
 def _batches(job: Job, db: Database, stream: str, request: Request) -> Iterator[tuple[Batch, list[int]]]:
@@ -81,7 +76,8 @@ def _batches(job: Job, db: Database, stream: str, request: Request) -> Iterator[
             break
         tables = [unpack_table(row.data) for row in waiting]
         rows = stack(tidy(table, job.settings.columns, request.columns) for table in tables)
-        yield Batch(rows, "the pushed rows", first_row=waiting[0].id << 24), [r.id for r in waiting]
+        # A place of their own, for rows with no id: no batch has 2^24 rows.
+        yield Batch(rows, "the pushed rows", first_row=waiting[0].id << 24), [row.id for row in waiting]
     try:
         for batch in in_background(job.sources[stream].read(request), SOURCE_SECONDS):
             yield batch, []

@@ -22,8 +22,6 @@ from monitor.store import series as stored
 from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
 from monitor.store.database import Database
 
-END_OF_TIME = 2**40
-
 
 def rebuild(job: Job, db: Database, reread: bool) -> None:
     """Mark everything for recomputing, in one transaction; the next poll does the work.
@@ -31,12 +29,11 @@ def rebuild(job: Job, db: Database, reread: bool) -> None:
     Rows that another model served keep their explanations, since that model is gone. The history of
     pruned windows stays as it is.
     """
-    with db.write() as connection:
-        job.id = monitors.register(connection, job.name, str(job.settings.windowing)).id
+    status = job.register(db)
+    with db.read() as connection:
         known = [job.series(connection, id_) for id_ in stored.ids(connection, job.id)]
     scorers = {version: _try_scorer(job, db, version) for version in {s.version for s in known}}
     with db.write() as connection:
-        status = monitors.get(connection, job.id)
         if status.windowing != str(job.settings.windowing):
             if status.pruned_before:
                 raise InputError("The window cannot change once keep_rows has pruned. Use a new name.")
@@ -47,7 +44,7 @@ def rebuild(job: Job, db: Database, reread: bool) -> None:
                 chunks.unexplain(connection, job.id, old)
                 incidents.move(connection, old, scorer.series.id)
             incidents.set_judged(connection, old, {})
-        for key in chunks.windows_before(connection, job.id, END_OF_TIME):
+        for key in chunks.windows(connection, job.id):
             chunks.mark_dirty(connection, job.id, key)
         if reread:
             monitors.forget_cursors(connection, job.id)
@@ -66,10 +63,14 @@ def _try_scorer(job: Job, db: Database, version: str) -> Scorer | None:
 
 def _same_model(connection: Connection, job: Job, old: int, scorer: Scorer) -> bool:
     """Whether today's model gives the outputs that are stored for a series."""
+    if old == scorer.series.id:
+        return True
     sizes = chunks.sizes(connection, job.id, series_id=old)
-    if old == scorer.series.id or not sizes or scorer.engine.logged:
-        return old == scorer.series.id or bool(sizes)
-    chunk = chunks.load(connection, job.id, sizes[-1][0], series_id=old)[0]
+    if not sizes:
+        return False
+    if scorer.engine.logged:  # A surrogate's outputs are the logged ones, whichever it is.
+        return True
+    chunk = chunks.load(connection, job.id, sizes[-1].window, series_id=old)[0]
     assert chunk.explained is not None
     attributor, scored = scorer.engine.attributor, np.isfinite(chunk.explained.output).all(axis=1)
     inputs = encode(attributor.features, chunk.rows.filter(scored)[:500])
@@ -84,9 +85,9 @@ def _same_model(connection: Connection, job: Job, old: int, scorer: Scorer) -> b
 def _cut_again(connection: Connection, job: Job) -> None:
     """Move rows, explanations and labels into windows of the new length or zone."""
     windowing, all_series = job.settings.windowing, stored.ids(connection, job.id)
-    for key in chunks.windows_before(connection, job.id, END_OF_TIME):
+    for key in chunks.windows(connection, job.id):
         windows.remove(connection, all_series, from_key(key))
-    for key in chunks.windows_before(connection, job.id, END_OF_TIME):
+    for key in chunks.windows(connection, job.id):
         own = chunks.load(connection, job.id, key)
         labels = current_labels(own)
         chunks.drop_window(connection, job.id, key)

@@ -10,7 +10,7 @@ import fsspec
 from monitor.core.blocks import Text
 from monitor.crontab import cron_trigger
 from monitor.job import Job
-from monitor.reports.building import build_report, load_sections
+from monitor.reports.building import Report, build_report, load_sections
 from monitor.reports.formats import Files, render
 from monitor.settings import ReportSettings
 from monitor.store import monitors, outbox
@@ -20,54 +20,59 @@ from monitor.viewing import Viewer
 
 def report_if_due(schedule: ReportSettings, job: Job, db: Database, url: str) -> str | None:
     """Returns the name of the file, if one was made."""
-    identity = schedule.model_dump_json(include={"monitor", "cron", "format", "notify", "sections"})
-    key = hashlib.sha256(
-        f"{identity}{(schedule.to or '').removeprefix(str(job.folder))}".encode()
-    ).hexdigest()
-    zone, now = schedule.timezone or job.settings.timezone, datetime.now(UTC)
+    key = _key(schedule, job)
+    now = datetime.now(UTC)
     with db.exclusive(f"report {key}") as locked:
         if locked is None:
             return None
         with locked.read() as connection:
             last = monitors.last_report(connection, key)
-        name, message = None, None
-        if last:
-            due = cron_trigger(schedule.cron, zone).get_next_fire_time(None, last + timedelta(microseconds=1))
-            if due is None or due > now:
-                return None
-            # Named after the run that was due, so that a retry writes over its own file.
-            name = f"{job.name}-{due.astimezone(zone):%Y-%m-%d-%H%M}.{schedule.format}"
-            report = build_report(
-                Viewer(job, db), load_sections(schedule.sections, job.folder), schedule.period
-            )
-            files = render(report, schedule.format, name, schedule.template)
-            for path, content in files.items() if schedule.to else ():
+        if last is None:  # A new schedule counts from now.
+            with locked.write() as connection:
+                monitors.note_report(connection, key, now)
+            return None
+        zone = schedule.timezone or job.settings.timezone
+        due = cron_trigger(schedule.cron, zone).get_next_fire_time(None, last + timedelta(microseconds=1))
+        if due is None or due > now:
+            return None
+
+        # Named after the run that was due, so that a retry writes over its own file.
+        name = f"{job.name}-{due.astimezone(zone):%Y-%m-%d-%H%M}.{schedule.format}"
+        report = build_report(Viewer(job, db), load_sections(schedule.sections, job.folder), schedule.period)
+        files = render(report, schedule.format, name, schedule.template)
+        if schedule.to:
+            for path, data in files.items():
                 with fsspec.open(
-                    f"{(schedule.to or '').rstrip('/')}/{path}", "wb", **schedule.storage_options
+                    f"{schedule.to.rstrip('/')}/{path}", "wb", **schedule.storage_options
                 ) as file:
-                    file.write(content)
-            text = " ".join(block.text for block in report.parts[0].blocks if isinstance(block, Text))
-            sent_as, attachment = (name, files[name]) if len(files) == 1 else (f"{name}.zip", _zipped(files))
-            content_of = {"title": report.title, "text": text or report.subtitle, "file": sent_as}
-            message = {
-                "content": content_of | {"link": f"{url}/monitors/{job.name}"},
-                "attachment": attachment,
-            }
+                    file.write(data)
+
+        sent_as, attachment = (name, files[name]) if len(files) == 1 else (f"{name}.zip", _zipped(files))
+        link = f"{url}/monitors/{job.name}"
+        content = {"title": report.title, "text": _opening_text(report), "file": sent_as, "link": link}
+        monitor = job.register(locked).id
         with locked.write() as connection:
             monitors.note_report(connection, key, now)
-            for notifier in schedule.notify if message else ():
-                outbox.enqueue(
-                    connection,
-                    monitors.register(connection, job.name, str(job.settings.windowing)).id,
-                    notifier=notifier,
-                    event="report",
-                    **message or {},
-                )
+            for notifier in schedule.notify:
+                outbox.enqueue(connection, monitor, notifier, "report", content, attachment=attachment)
     return name
 
 
+def _key(schedule: ReportSettings, job: Job) -> str:
+    """A schedule is known by its settings, wherever the settings file is moved."""
+    settings = schedule.model_dump_json(include={"monitor", "cron", "format", "notify", "sections"})
+    folder = (schedule.to or "").removeprefix(str(job.folder))
+    return hashlib.sha256(f"{settings}{folder}".encode()).hexdigest()
+
+
+def _opening_text(report: Report) -> str:
+    texts = [block.text for block in report.parts[0].blocks if isinstance(block, Text)]
+    return " ".join(texts) or report.subtitle
+
+
 def _zipped(files: Files) -> bytes:
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         for path, data in files.items():
             archive.writestr(path, data)
     return content.getvalue()

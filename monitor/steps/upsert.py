@@ -12,12 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import Connection
 
+from monitor.core.errors import InputError
 from monitor.core.rows import ID, TIME, equal_rows, latest_per_id
 from monitor.core.values import as_ids, distinct, plain, stack
+from monitor.core.windowing import from_key
 from monitor.job import Job
 from monitor.joining import current_labels
 from monitor.store import chunks, ids, inbox, monitors
 from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
+
+# A window is summarised in memory. A larger one could end the process, and every monitor with it.
+MAX_WINDOW_CELLS = 250_000_000
 
 
 def store_predictions(
@@ -47,12 +52,24 @@ def store_predictions(
             ids.place(connection, job.id, plain(own[ID]), key)
         for version, part in _by_version(own, job.settings.columns.version):
             chunks.add(connection, job.id, Chunk(key, PREDICTIONS, part, version))
+        if (status.rows + len(table)) * table.num_columns > MAX_WINDOW_CELLS:
+            _require_room(connection, job, key, table.num_columns)
     monitors.change(connection, job.id, predictions_arrived=now)
     if status.early_labels:
         orphans.append(ids.take_early(connection, job.id, plain(table[ID])))
         monitors.count(connection, job.id, early_labels=-len(orphans[-1]))
     if any(orphans):
         store_labels(connection, job, stack(orphans), False, now)
+
+
+def _require_room(connection: Connection, job: Job, window: int, columns: int) -> None:
+    rows = sum(size.rows for size in chunks.sizes(connection, job.id, window=window))
+    if rows * columns > MAX_WINDOW_CELLS:
+        raise InputError(
+            f"The window of {job.settings.windowing.show(from_key(window))} would hold over "
+            f"{MAX_WINDOW_CELLS:,} cells ({rows:,} rows), so further rows stay unread. "
+            f"Set a shorter `window`, and run `monitor rebuild {job.name}`."
+        )
 
 
 def _settle_repeats(

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,12 @@ class Chunk:
         """The flagged rows, as a chunk that is not stored yet."""
         explained = self.explained and self.explained[rows]
         return dataclasses.replace(self, rows=self.rows.filter(rows), explained=explained, id=None)
+
+
+class Size(NamedTuple):
+    window: int
+    version: str
+    rows: int
 
 
 def add(connection: Connection, monitor: int, chunk: Chunk) -> None:
@@ -61,14 +67,10 @@ def _explained_part(chunk_id: int | None, explained: Explained) -> dict[str, Any
     return {"chunk_id": chunk_id, "part": "explained", "data": pack(arrays, compress=False)}
 
 
-def remove(connection: Connection, chunks: Sequence[Chunk]) -> None:
-    for chunk in chunks:
-        connection.execute(delete(t.chunks).filter_by(id=chunk.id))
-
-
 def replace(connection: Connection, monitor: int, old: Sequence[Chunk], new: Chunk) -> None:
     """`new` takes the place of the last of `old` in the order of arrival."""
-    remove(connection, old)
+    for chunk in old:
+        connection.execute(delete(t.chunks).filter_by(id=chunk.id))
     add(connection, monitor, dataclasses.replace(new, id=old[-1].id))
 
 
@@ -93,19 +95,21 @@ def load(
     return chunks
 
 
-def sizes(connection: Connection, monitor: int, **filters: Any) -> list[tuple[int, str, int]]:
-    """(window, version, rows) of stored predictions, oldest first."""
+def sizes(connection: Connection, monitor: int, **filters: Any) -> list[Size]:
+    """How many predictions are stored by window and version, oldest first."""
     c = t.chunks.c
     query = select(c.window, c.version, func.sum(c.rows)).filter_by(
         monitor_id=monitor, kind=PREDICTIONS, **filters
     )
     rows = connection.execute(query.group_by(c.window, c.version).order_by(c.window, c.version))
-    return [(window, version, int(count)) for window, version, count in rows]
+    return [Size(window, version, int(count)) for window, version, count in rows]
 
 
-def windows_before(connection: Connection, monitor: int, key: int) -> list[int]:
+def windows(connection: Connection, monitor: int, before: int | None = None) -> list[int]:
     query = select(t.chunks.c.window).distinct().filter_by(monitor_id=monitor)
-    return sorted(connection.scalars(query.where(t.chunks.c.window < key)))
+    if before is not None:
+        query = query.where(t.chunks.c.window < before)
+    return sorted(connection.scalars(query))
 
 
 def unexplain(connection: Connection, monitor: int, series: int) -> None:

@@ -131,8 +131,7 @@ def upsert(connection: Connection, table: Table) -> Any:
 def _revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    return revision
+    return connection.scalar(text("SELECT version_num FROM alembic_version"))
 
 
 def _set_up_sqlite(durable: bool, connection: Any, record: Any) -> None:

@@ -1,17 +1,18 @@
 """Incidents, and how far each check has judged."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, delete, or_, select, update
 
 from monitor.core.errors import InputError
 from monitor.core.incidents import Culprit, Incident
+from monitor.store import outbox
 from monitor.store import tables as t
 
 _ALL = select(t.incidents, t.monitors.c.name.label("monitor")).join(t.monitors)
+_FIXED = ("series_id", "check", "key", "severity", "detected")
 # What a check decides. The other columns are people's, and a poll must not overwrite them.
 _FOUND = ("summary", "segment", "evidence", "onset", "last_seen", "resolved", "resolution")
 
@@ -25,18 +26,18 @@ def _incident(row: Row[Any]) -> Incident:
 
 def find(
     connection: Connection,
-    monitor: int | None = None,
+    monitor: int | str | None = None,
     *,
-    only_open: bool = False,
+    state: Literal["open", "resolved"] | None = None,
     lasting_past: datetime | None = None,
 ) -> list[Incident]:
-    """Oldest first. `lasting_past` drops those that recovered before then."""
+    """Oldest first. `monitor` is an id or a name. `lasting_past` drops those that recovered before then."""
     c = t.incidents.c
     query = _ALL.order_by(c.detected, c.id)
     if monitor is not None:
-        query = query.where(c.monitor_id == monitor)
-    if only_open:
-        query = query.where(c.resolved.is_(None))
+        query = query.where((t.monitors.c.name if isinstance(monitor, str) else c.monitor_id) == monitor)
+    if state:
+        query = query.where(c.resolved.is_(None) if state == "open" else c.resolved.is_not(None))
     if lasting_past:
         kept = or_(c.resolved.is_(None), c.resolved >= lasting_past, c.resolution == "accepted")
         query = query.where(kept)
@@ -44,22 +45,30 @@ def find(
 
 
 def get(connection: Connection, incident: int) -> Incident:
-    found = 0 < incident < 2**63 and connection.execute(_ALL.where(t.incidents.c.id == incident))
-    if not (row := found and found.first()):
+    possible = 0 < incident < 2**63  # A larger number would be an error of the database's.
+    row = connection.execute(_ALL.where(t.incidents.c.id == incident)).first() if possible else None
+    if row is None:
         raise InputError(f"No incident {incident}. `monitor incidents` lists them.")
     return _incident(row)
 
 
-def save(connection: Connection, monitor: int, incident: Incident) -> Incident:
-    values = {name: getattr(incident, name) for name in _FOUND}
-    values["culprits"] = [vars(culprit) for culprit in incident.culprits]
-    if incident.id is not None:
+def save_changes(
+    connection: Connection, monitor: int, before: Sequence[Incident], after: Sequence[Incident]
+) -> None:
+    """Store those of `after` that are new or differ, and queue word of the ones that ended."""
+    for incident in after:
+        if incident in before:
+            continue
+        values = {name: getattr(incident, name) for name in _FOUND}
+        values["culprits"] = [vars(culprit) for culprit in incident.culprits]
+        if not incident.id:
+            values |= {name: getattr(incident, name) for name in _FIXED} | {"monitor_id": monitor}
+            connection.execute(t.incidents.insert(), values)
+            continue
         # Someone may have accepted it while the check ran.
         connection.execute(update(t.incidents).filter_by(id=incident.id, resolved=None), values)
-        return incident
-    fixed = ("series_id", "check", "key", "severity", "detected")
-    values |= {name: getattr(incident, name) for name in fixed} | {"monitor_id": monitor}
-    return replace(incident, id=connection.scalar(t.incidents.insert().returning(t.incidents.c.id), values))
+        if incident.resolved:
+            outbox.enqueue_ending(connection, incident.id)
 
 
 def change(connection: Connection, incident: int, **values: Any) -> Incident:

@@ -1,4 +1,4 @@
-"""Messages to send, written in the same transaction as their cause."""
+"""Messages to send. An ending is written in the same transaction as its cause."""
 
 import uuid
 from collections.abc import Sequence
@@ -11,10 +11,12 @@ from monitor.store import tables as t
 from monitor.store.database import upsert
 
 
-def enqueue(connection: Connection, monitor: int, **message: Any) -> None:
-    """Each incident has at most one message per notifier and event."""
-    values = message | {"monitor_id": monitor, "message_id": str(uuid.uuid4())}
-    values["due"] = datetime.now(UTC)
+def enqueue(
+    connection: Connection, monitor: int, notifier: str, event: str, content: Any, **more: Any
+) -> None:
+    """`more` is `incident_id` or `attachment`. An incident has one message per notifier and event."""
+    values = {"monitor_id": monitor, "notifier": notifier, "event": event, "content": content, **more}
+    values |= {"message_id": str(uuid.uuid4()), "due": datetime.now(UTC)}
     connection.execute(upsert(connection, t.outbox).on_conflict_do_nothing(), values)
 
 
@@ -22,23 +24,24 @@ def enqueue_ending(connection: Connection, incident: int) -> None:
     """Tell of an incident's end whoever was, or will be, told of its start."""
     openings = select(t.outbox).filter_by(incident_id=incident, event="opened")
     for row in connection.execute(openings).all():
-        message = {"incident_id": incident, "notifier": row.notifier, "content": row.content}
-        enqueue(connection, row.monitor_id, event="resolved", **message)
+        enqueue(connection, row.monitor_id, row.notifier, "resolved", row.content, incident_id=incident)
 
 
-def was_sent(connection: Connection, incident: int, notifier: str) -> bool:
-    opening = {"incident_id": incident, "notifier": notifier, "event": "opened"}
-    return connection.scalar(select(t.outbox.c.sent).filter_by(**opening)) is not None
+def opening(connection: Connection, incident: int, notifier: str) -> Row[Any] | None:
+    query = select(t.outbox).filter_by(incident_id=incident, notifier=notifier, event="opened")
+    return connection.execute(query).first()
 
 
-def has_opening(connection: Connection, incident: int | None, notifier: str) -> bool:
-    opening = {"incident_id": incident, "notifier": notifier, "event": "opened"}
-    return connection.scalar(select(t.outbox.c.id).filter_by(**opening)) is not None
+def notifiers_due(connection: Connection, by: datetime | None) -> set[str]:
+    """Those with a message to send by that time, or at all."""
+    due = t.outbox.c.due <= by if by else t.outbox.c.due.is_not(None)
+    return set(connection.scalars(select(t.outbox.c.notifier).where(due)))
 
 
-def pending(connection: Connection) -> Sequence[Row[Any]]:
+def pending(connection: Connection, notifier: str) -> Sequence[Row[Any]]:
     """Everything with a send still to come, oldest first."""
-    query = select(t.outbox).where(t.outbox.c.due.is_not(None))
+    query = select(t.outbox).filter_by(notifier=notifier).where(t.outbox.c.due.is_not(None))
+    # Sorted here, or the database would scan all that was ever sent in the order of its key.
     return sorted(connection.execute(query), key=lambda row: row.id)
 
 

@@ -44,8 +44,7 @@ def add(
     values = {"monitor_id": monitor, "version": series.version, "fingerprint": fingerprint}
     values |= {"features": series.names, "data": pack(data), "reference": pack_table(reference)}
     values["reference_explained"] = pack([sample[0], vars(sample[1])])
-    added: int = connection.execute(t.series.insert().returning(t.series.c.id), values).scalar_one()
-    return added
+    return connection.execute(t.series.insert().returning(t.series.c.id), values).scalar_one()
 
 
 def load(connection: Connection, series: int) -> Series:

@@ -107,8 +107,7 @@ def _light(row: Row[Any]) -> Window:
 
 def last_row(connection: Connection, series: int, start: datetime) -> datetime:
     query = select(t.windows.c.last_row).filter_by(series_id=series, start=start)
-    time: datetime = connection.execute(query).scalar_one()
-    return time
+    return connection.execute(query).scalar_one()
 
 
 def spans(connection: Connection, monitor: int | None = None) -> list[Span]:

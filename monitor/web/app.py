@@ -25,8 +25,13 @@ from monitor.web.metrics import PromptScrapes
 
 def create_app(daemon: Daemon) -> FastAPI:
     # No Swagger page: it would load its scripts from the internet.
-    pages = {"docs_url": None, "redoc_url": None, "openapi_url": "/api/v1/openapi.json"}
-    app = FastAPI(title="Shapley Monitor", version=version("shapley-monitor"), **pages)  # type: ignore[arg-type]
+    app = FastAPI(
+        title="Shapley Monitor",
+        version=version("shapley-monitor"),
+        docs_url=None,
+        redoc_url=None,
+        openapi_url="/api/v1/openapi.json",
+    )
     app.state.daemon = daemon
     scrapes = PromptScrapes()
 
@@ -75,10 +80,9 @@ def serving(daemon: Daemon) -> Iterator[None]:
     """Serve on a thread. The port is bound first, so that a clash is a plain error."""
     require_tokens(daemon.settings)
     host, port = daemon.settings.address
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {daemon.settings.listen}: {error.strerror}. Set another `listen`."

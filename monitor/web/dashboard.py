@@ -17,6 +17,8 @@ from monitor.reports.drawing import templates
 from monitor.store import windows
 from monitor.viewing import Viewer
 from monitor.web import api, pages
+from monitor.web.lookups import Around, Length, Named, Numbered, Running, viewer_of
+from monitor.web.overview import ago, cards, sparkline
 
 RANGES = ("7d", "30d", "90d", "365d")
 
@@ -24,57 +26,49 @@ router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
 
 
 def render(template: str, **values: Any) -> str:
-    return templates().get_template(template).render(ago=pages.ago, sparkline=pages.sparkline, **values)
+    return templates().get_template(template).render(**values)
 
 
 @router.get("/")
-def overview(daemon: api.Running) -> str:
-    return render("overview.html", cards=pages.overview(daemon))
+def overview(daemon: Running) -> str:
+    return render("overview.html", cards=cards(daemon), ago=ago, sparkline=sparkline)
 
 
 @router.get("/monitors/{name}")
-def monitor(viewer: api.Named, range: str = "", segment: str = "", search: str = "") -> str:
+def monitor(viewer: Named, range: str = "", segment: str = "", search: str = "") -> str:
     if range and range not in RANGES:
         raise HTTPException(422, f"range must be one of {', '.join(RANGES)}.")
-    blocks = api.monitor_page(viewer, parse_duration(range) if range else None, segment, search)
+    blocks = pages.monitor_page(viewer, parse_duration(range) if range else None, segment, search)
     chosen = {"range": range, "segment": segment, "search": search}
-    return render(
-        "monitor.html",
-        **_tabs(viewer),
-        blocks=blocks,
-        chosen=chosen,
-        ranges=RANGES,
-        segments=_segments(viewer),
-    )
+    choices = {"ranges": RANGES, "segments": _segments(viewer)}
+    return render("monitor.html", **_tabs(viewer), **choices, blocks=blocks, chosen=chosen)
 
 
 @router.get("/monitors/{name}/sections/{section}")
 def section(
-    viewer: api.Named,
-    section: str,
-    daemon: api.Running,
-    period: api.Length = timedelta(days=7),
-    incident: int | None = None,
-    row: str | None = None,
+    viewer: Named, section: str, incident: Around, period: Length = timedelta(days=7), row: str | None = None
 ) -> str:
-    around = api.find_incident(incident, daemon) if incident else None
-    part = api.section_part(viewer, section, period, around, row)
-    chosen = {"period": period, "incident": incident}
+    part = pages.section_page(viewer, section, period, incident, row)
+    chosen = {"period": period, "incident": incident.id if incident else None}
     periods = {parse_duration(text): text for text in ("1d", *RANGES)}
     periods.setdefault(period, format_duration(period))
     return render("section.html", **_tabs(viewer), part=part, chosen=chosen, periods=periods)
 
 
 @router.get("/monitors/{name}/row")
-def row(viewer: api.Named, id: str) -> str:
+def row(viewer: Named, id: str) -> str:
     story = api.one_row(viewer, id)
     values = Table(["feature", "value"], list(story["features"].items()), "Inputs")
     return render("row.html", name=viewer.job.name, story=story, blocks=[*story_blocks(story), values])
 
 
 @router.get("/incidents/{number}")
-def incident(incident: api.Numbered, daemon: api.Running) -> str:
-    return render("incident.html", incident=incident, blocks=api.incident_page(incident, daemon))
+def incident(incident: Numbered, daemon: Running) -> str:
+    return render(
+        "incident.html",
+        incident=incident,
+        blocks=pages.incident_page(viewer_of(incident.monitor, daemon), incident),
+    )
 
 
 @router.get("/vega.js")

@@ -115,7 +115,7 @@ def _samples(settings: Settings, connection: Connection) -> Iterator[Sample]:
     # A new version has no labels at first; until it does, the last one's loss stands.
     scored = {span.monitor_id: span for span in spans if span.id in labelled}
     still_open: dict[str, list[Incident]] = {}
-    for incident in incidents.find(connection, only_open=True):
+    for incident in incidents.find(connection, state="open"):
         still_open.setdefault(incident.monitor, []).append(incident)
     for own in settings.monitors:
         name, status = own.name, statuses.get(own.name)
@@ -172,7 +172,7 @@ def _incidents(still_open: list[Incident], now: datetime) -> Iterator[Sample]:
         yield "incident_id", labels, first.id
         yield "incident_onset_timestamp_seconds", labels, first.onset.timestamp()
         yield ("incident_loss_change", labels, first.culprits[0].loss_change if first.culprits else None)
-        yield "incident_silenced", labels, all((one.silenced_until or now) > now for one in group)
+        yield "incident_silenced", labels, all(one.is_silenced(now) for one in group)
 
 
 def _loss(name: str, window: Window, features: list[str], still_open: list[Incident]) -> Iterator[Sample]:

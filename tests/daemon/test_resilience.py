@@ -172,14 +172,14 @@ def test_dask_with_a_worker_killed_midway_gives_the_local_history(tmp_path, proj
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         victims, done = list(client.run(os.getpid).values())[:1], []
 
-        def kill_midway(step, rows):
-            done.append(rows * (step == "explaining"))
+        def kill_midway(name, step, rows):
+            done.append(rows * (step == "explain"))
             if sum(done) > len(ROWS) / 3 and victims:
                 os.kill(victims.pop(), signal.SIGKILL)
 
         project.configure(top={"executor": {"type": "dask", "address": cluster.scheduler_address}})
         with project.log(ROWS).daemon() as daemon:
-            daemon.jobs["risk"].progress = kill_midway
+            daemon.progress = kill_midway
             daemon.run_once()
     assert (daemon.errors, victims) == ({}, [])
     assert same_history(project.history(), Project(tmp_path / "local").log(ROWS).run().history())

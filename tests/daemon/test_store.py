@@ -235,7 +235,9 @@ def test_a_backlog_gives_up_its_turn_after_any_batch_and_ends_the_same(tmp_path,
     for _, day in rows.groupby("day"):
         stored.log(day)
     with stored.daemon() as daemon:
-        turns = [poll(daemon.jobs["risk"], daemon.db, daemon.executor, {}, lambda: False) for _ in range(20)]
+        turns = [
+            poll(daemon.jobs["risk"], daemon.db, daemon.executor, {}, lambda *_: False) for _ in range(20)
+        ]
     assert [turn.caught_up for turn in (turns[8], turns[-1])] == [False, True]
     assert same_history(stored.history(), Project(tmp_path / "once").log(rows).run().history())
 

@@ -68,7 +68,7 @@ class Constraints(Check, frozen=True):
         if rule.direction is None:
             return None
         column = _position(rule.feature, [feature.name for feature in series.features])
-        if series.features[column].levels is not None or series.baseline.background.shape[1] > 1:
+        if series.features[column].levels is not None or series.baseline.outputs > 1:
             raise InputError("A direction needs a numeric feature, and a model with one output.")
         counts = gather(windows, lambda window: window.stats["counts"][column, :VALUE_BINS])
         means = gather(windows, lambda window: window.stats["shap_by_slot"][column, :VALUE_BINS])

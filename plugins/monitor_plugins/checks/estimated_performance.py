@@ -7,11 +7,11 @@ from pydantic import Field
 
 from monitor.contracts import Check, RunsOn
 from monitor.core.blocks import show
+from monitor.core.detection.level_shifts import LevelShifts
+from monitor.core.detection.noise import Track
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History, big_enough, gather
 from monitor.core.incidents import Finding
-from monitor.core.level_shifts import LevelShifts
-from monitor.core.noise import Track
 
 
 class EstimatedPerformance(Check, frozen=True):

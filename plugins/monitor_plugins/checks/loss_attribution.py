@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check
-from monitor.core.faults import find_faults, is_known
+from monitor.core.detection.faults import find_faults, is_known
 from monitor.core.history import History
 from monitor.core.incidents import Finding
 

@@ -5,11 +5,11 @@ from pydantic import Field
 
 from monitor.contracts import Check
 from monitor.core.blocks import show
+from monitor.core.detection.level_shifts import LevelShifts
+from monitor.core.detection.noise import Track
 from monitor.core.history import History, gather, run_start
 from monitor.core.incidents import Finding
-from monitor.core.level_shifts import LevelShifts
 from monitor.core.metrics import HIGHER_IS_BETTER, MetricName
-from monitor.core.noise import Track
 
 
 class Performance(Check, frozen=True):
@@ -45,7 +45,7 @@ class Performance(Check, frozen=True):
         return Finding(key, "critical", summary, onset, evidence={"value": value, "limit": limit})
 
     def _changes(self, history: History) -> list[Finding]:
-        watched = self.watch or ["auc" if history.model.baseline.loss.classifies else "rmse"]
+        watched = self.watch or history.model.baseline.loss.headline_metrics[:1]
         shifts = LevelShifts(history, labels=True)
         signs = np.array([-1 if name in HIGHER_IS_BETTER else 1 for name in watched])
         values = signs * gather(shifts.windows, lambda w: [w.metrics.get(name) for name in watched])

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from monitor.core.detection.faults import find_faults, is_known
 from monitor.core.errors import NoVerdict
-from monitor.core.faults import find_faults, is_known
 from monitor.core.history import History
 from monitor.core.incidents import Finding
 from monitor_plugins.checks.loss_attribution import LossAttribution

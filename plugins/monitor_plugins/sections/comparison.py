@@ -67,7 +67,7 @@ def _leaderboard(
     view: View, rows: Rows, predictions: dict[str, np.ndarray], speed: dict[str, float]
 ) -> Table:
     loss, body = view.series.baseline.loss, list[Any]()
-    shown = ("auc", "accuracy") if loss.classifies else ("rmse", "mae")
+    shown = loss.headline_metrics
     for name, prediction in predictions.items():
         metrics = weighted_metrics(
             prediction, rows.label, rows.weight, loss.classifies, view.settings["threshold"]

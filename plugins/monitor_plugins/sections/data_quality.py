@@ -7,11 +7,13 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Section
-from monitor.core import charts as c
 from monitor.core.bins import MISSING, NOVEL
-from monitor.core.blocks import Block, Chart, Table, Text
+from monitor.core.blocks import Block, Table, Text
+from monitor.core.figures import by_time
 from monitor.core.view import View
 from monitor.core.window import Window
+
+KINDS = ("missing", "new or out of range", "text", "infinite")
 
 
 class DataQuality(Section, frozen=True):
@@ -24,41 +26,25 @@ class DataQuality(Section, frozen=True):
         now, usual = _shares(windows, len(features)), _shares(view.before.windows, len(features))
         worse = np.abs(now - usual).max(axis=0)
         listed = [at for at in np.argsort(-worse, kind="stable") if now[:, at].any()][: self.features]
-        rows = [
-            [features[at].name, *(f"{share:.2%}" for share in (usual[0, at], *now[:, at]))] for at in listed
-        ]
-        columns = [
-            "feature",
-            f"missing, {view.before.name}",
-            "missing",
-            "new or out of range",
-            "text",
-            "infinite",
-        ]
-        duplicates, unscored = (
-            sum(w.stats.get(key, 0) for w in windows) for key in ("duplicates", "unscored")
-        )
+        shares: Block = Text("No feature has a missing, unreadable or new value.")
+        if listed:
+            header = ["feature", f"missing, {view.before.name}", *KINDS]
+            rows = [[features[at].name, *(f"{s:.2%}" for s in (usual[0, at], *now[:, at]))] for at in listed]
+            shares = Table(header, rows, "Shares of rows")
+
+        def total(stat: str) -> int:
+            return sum(window.stats.get(stat, 0) for window in windows)
+
         counts = (
-            f"Ids that came more than once: {duplicates:,}. "
-            f"Rows that the model could not score: {unscored:,}. "
+            f"Ids that came more than once: {total('duplicates'):,}. "
+            f"Rows that the model could not score: {total('unscored'):,}. "
             f"Labels still waiting for their prediction: {view.status.early_labels:,}."
         )
-        trace = view.trace
-        volume = c.together(
-            c.data(time=trace.times, value=trace.rows, name="predictions"),
-            c.data(time=trace.times, value=trace.labelled, name="with a label"),
-        )
-        return [
-            Table(columns, rows, "Shares of rows")
-            if rows
-            else Text("No feature has a missing, unreadable or new value."),
-            Text(counts),
-            Chart("Rows", c.lines(volume, c.time(), "rows", height=120, zero=True)),
-        ]
+        return [shares, Text(counts), by_time.volume(view)]
 
 
 def _shares(windows: Sequence[Window], columns: int) -> np.ndarray:
-    """(missing, novel, text, infinite) by column."""
+    """(KINDS, columns)."""
     total = np.zeros((4, columns))
     for stats in (window.stats for window in windows):
         text, infinite = stats["unreadable"], stats["infinite"]

@@ -11,7 +11,6 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Text, show
 from monitor.core.errors import NotApplicable
-from monitor.core.figures import loss_name
 from monitor.core.view import View
 from monitor.core.window import pooled
 
@@ -77,7 +76,7 @@ class Degradation(Section, frozen=True):
             low=line - spread,
             high=line + spread,
         )
-        y = c.number("value", loss_name(view.series))
+        y = c.number("value", view.series.baseline.loss.title)
         spec = c.layers(
             c.mark("circle", c.data(time=times, value=loss), {"color": c.BLUE, "size": 18}, x=c.time(), y=y),
             c.mark(

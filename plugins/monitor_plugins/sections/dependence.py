@@ -9,7 +9,7 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.bins import SLOTS
 from monitor.core.blocks import Block, Chart
-from monitor.core.figures import groups_of
+from monitor.core.figures.by_value import groups_of
 from monitor.core.rows import Rows
 from monitor.core.view import View
 

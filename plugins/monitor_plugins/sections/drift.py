@@ -6,9 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Section
-from monitor.core import distances, figures
+from monitor.core import distances
 from monitor.core.bins import count_slots
 from monitor.core.blocks import Block, Chart, Table, Text
+from monitor.core.figures import by_value
 from monitor.core.series import one_number
 from monitor.core.view import View
 
@@ -56,7 +57,7 @@ class Drift(Section, frozen=True):
         charts = [
             Chart(
                 f"Values of {series.features[at].name}",
-                figures.by_value(view, at, view.periods(), None, "share of rows"),
+                by_value.bars(at, view.periods(), None, "share of rows"),
                 half=True,
             )
             for at in order[:2]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Table, Text
-from monitor.core.figures import incident_table
+from monitor.core.figures import tables
 from monitor.core.view import View
 
 
@@ -18,6 +18,8 @@ class Incidents(Section, frozen=True):
     def build(self, view: View) -> list[Block]:
         if not view.incidents:
             return [Text("No incident was open in this period.")]
-        table, more = (incident_table(view.incidents, view.windowing), len(view.incidents) - self.most)
-        rest = [Text(f"And {more} more; `monitor incidents` lists them all.", note=True)] * (more > 0)
-        return [Table(table.columns, table.rows[: self.most]), *rest]
+        table = tables.incidents(view.incidents, view.windowing)
+        blocks: list[Block] = [Table(table.columns, table.rows[: self.most])]
+        if more := table.rows[self.most :]:
+            blocks.append(Text(f"And {len(more)} more; `monitor incidents` lists them all.", note=True))
+        return blocks

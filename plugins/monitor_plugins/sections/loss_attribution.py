@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from monitor.contracts import Section
-from monitor.core import figures
 from monitor.core.blocks import Block
 from monitor.core.errors import NotApplicable
+from monitor.core.figures import by_time
 from monitor.core.view import View
 
 
@@ -15,11 +15,8 @@ class LossAttribution(Section, frozen=True):
     title: ClassVar[str] = "Loss attribution"
 
     def build(self, view: View) -> list[Block]:
-        trace, unit = view.trace, figures.loss_name(view.series)
-        if not np.isfinite(trace.loss).any():
+        if not np.isfinite(view.trace.loss).any():
             raise NotApplicable("The loss needs labels, and none have arrived.")
-        blocks = [figures.over_time(view, "Overall loss", trace.loss, unit), figures.heat_map(view)]
-        paged = [i.feature for i in view.incidents if i.severity == "critical" and i.feature in trace.names]
-        for name in list(dict.fromkeys(paged))[:3]:
-            blocks.append(figures.over_time(view, f"Share of the loss from {name}", trace.share(name), unit))
-        return [*blocks, figures.loss_change(view)]
+        paged = dict.fromkeys(i.feature for i in view.incidents if i.severity == "critical")
+        shares = [by_time.share_of_loss(view, name) for name in paged if name in view.trace.names][:3]
+        return [by_time.overall_loss(view), by_time.heat_map(view), *shares, by_time.loss_change(view)]

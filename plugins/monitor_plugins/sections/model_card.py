@@ -5,7 +5,6 @@ from typing import ClassVar
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Table
 from monitor.core.errors import listed
-from monitor.core.figures import loss_name
 from monitor.core.view import View
 
 
@@ -25,7 +24,7 @@ class ModelCard(Section, frozen=True):
                 f"{len(series.features)}, of which {categories} are categories: "
                 f"{listed(f.name for f in series.features)}"
             ),
-            "loss": loss_name(series),
+            "loss": series.baseline.loss.title,
             "attribution": f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact",
             "rows explained": cap and f"at most {cap:,} a window",
             "surrogate's fidelity": card["fidelity"] is not None

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from monitor.contracts import Section
 from monitor.core import charts as c
-from monitor.core import figures
 from monitor.core.blocks import Block, Chart
+from monitor.core.figures import by_value, tables
 from monitor.core.rows import Rows
 from monitor.core.view import View
-from monitor.core.windowing import from_key
+from monitor.core.windowing import from_micros
 
 UNIT = "actual less predicted"
 
@@ -24,7 +24,7 @@ class Residuals(Section, frozen=True):
     def build(self, view: View) -> list[Block]:
         rows, periods = view.after.labelled, view.periods(labelled=True)
         prediction, error = _errors(view, rows)
-        times = np.array([view.trace.clock(from_key(int(time) // 1_000_000)) for time in rows.time])
+        times = np.array([view.trace.clock(from_micros(time)) for time in rows.time])
         caption = "The line is the mean, which should stay at zero. The bands hold 50% and 80% of rows."
         blocks: list[Block] = [
             Chart(
@@ -42,13 +42,11 @@ class Residuals(Section, frozen=True):
                 known = np.isfinite(values)
                 spec = _bands(values[known], error[known], c.number("x", feature.name))
             else:
-                spec = figures.by_value(
-                    view, column, periods, [_errors(view, own)[1] for _, own in periods], UNIT
-                )
+                spec = by_value.bars(column, periods, [_errors(view, own)[1] for _, own in periods], UNIT)
             blocks.append(Chart(f"Against {feature.name}", spec, half=True))
         return [
             *blocks,
-            figures.worst_rows(
+            tables.worst_rows(
                 view, rows, view.loss(rows), columns[0], "The worst rows of the sample", "loss"
             ),
         ]

@@ -14,7 +14,7 @@ class Summary(Section, frozen=True):
     title: ClassVar[str] = "Summary"
 
     def build(self, view: View) -> list[Block]:
-        trace, name = view.trace, "auc" if view.series.baseline.loss.classifies else "rmse"
+        trace, name = view.trace, view.series.baseline.loss.headline_metrics[0]
         recent = np.array([start >= view.span[0] for start in trace.starts[:-1]])
         windows, sentences = view.after.totals, []
         rows, labelled = sum(w.rows for w in windows), sum(w.labelled for w in windows)

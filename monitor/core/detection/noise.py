@@ -32,6 +32,9 @@ class Track:
     row_variance: np.ndarray  # (windows, statistics): a value's sampling variance times its rows
     rows: np.ndarray  # (windows,)
 
+    def since(self, first: int) -> "Track":
+        return Track(self.values[first:], self.row_variance[first:], self.rows[first:])
+
 
 @dataclass(frozen=True)
 class Rise:
@@ -46,6 +49,10 @@ class Rise:
     @property
     def size(self) -> np.ndarray:
         return self.after - self.before
+
+    def followed_by(self, other: "Rise") -> "Rise":
+        """With the other's lengths after its own."""
+        return Rise(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 def scan(track: Track, lengths: np.ndarray, first_live: int = 0) -> Rise:

@@ -5,14 +5,15 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from monitor.core.blocks import show
-from monitor.core.episodes import Timeline, has_ended, step_score
+from monitor.core.detection.episodes import Timeline, has_ended, step_score
+from monitor.core.detection.evidence import Evidence, Signal
+from monitor.core.detection.noise import MIN_BASELINE
+from monitor.core.detection.signals import DAMAGE
+from monitor.core.detection.suspects import Suspect, find_suspects
+from monitor.core.detection.wording import FADED, measured
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History
-from monitor.core.incidents import Culprit, Finding, Incident
-from monitor.core.noise import MIN_BASELINE
-from monitor.core.signals import DAMAGE, as_share
-from monitor.core.suspects import Evidence, Signal, Suspect
+from monitor.core.incidents import Finding, Incident
 
 # Onsets this many windows apart, or fewer, belong to one fault.
 SAME_ONSET = 2
@@ -21,7 +22,6 @@ SETTLING = 3
 # The score that a later change needs, against the windows since an open fault began, to be its own.
 OWN_STEP = 4.5
 MAX_CULPRITS = 5
-FADED = " The change persists, but its cost has since faded; accept it if it is the new normal."
 
 
 def find_faults(
@@ -31,20 +31,19 @@ def find_faults(
     timeline = Timeline(history, incidents, labels=True)
     if not timeline.warm or len(timeline.windows) == timeline.first_live:
         raise NoVerdict
-    names = list(history.model.names)
+    position = {name: at for at, name in enumerate(history.model.names)}
     still_open = [incident for incident in incidents if not incident.resolved]
-    known = [names.index(incident.feature) for incident in still_open if incident.feature]
+    known = [position[incident.feature] for incident in still_open if incident.feature]
     evidence = Evidence(timeline, history.model, known)
-    suspects = evidence.suspects(threshold, min_loss_change)
+    suspects = find_suspects(evidence, threshold, min_loss_change)
     for past in (incident for incident in incidents if incident.resolution == "recovered"):
         since = timeline.position(past.last_seen)
-        blamed = names.index(past.feature) if past.feature else None
-        suspects = [s for s in suspects if s.feature != blamed or s.onset >= since]
+        suspects = [s for s in suspects if s.feature != position.get(past.feature) or s.onset >= since]
     findings = []
     for incident in still_open:
         onset = timeline.position(incident.onset)
         signals = [Signal(**signal) for signal in incident.evidence["signals"]]
-        blamed = names.index(incident.feature) if incident.feature else None
+        blamed = position.get(incident.feature)
         own = Suspect(blamed, onset, incident.evidence["rank"], signals)
         unclaimed = [s for s in suspects if s.feature == blamed or s.feature not in known]
         related = [s for s in unclaimed if _is_part_of(s, own, evidence)]
@@ -110,8 +109,8 @@ def _is_new_break(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
 def _finding(key: str, suspects: list[Suspect], evidence: Evidence, history: History) -> Finding:
     first, names = suspects[0], history.model.names
     before = _level(evidence, "share", first.onset)
-    blamed = [s.feature for s in suspects[:MAX_CULPRITS] if s.feature is not None]
-    blamed = [] if first.feature is None else blamed
+    involved = [] if first.feature is None else suspects[:MAX_CULPRITS]
+    blamed = [suspect.feature for suspect in involved if suspect.feature is not None]
     facts = {
         "rank": first.rank,
         "signals": [asdict(signal) for signal in first.signals],
@@ -119,7 +118,7 @@ def _finding(key: str, suspects: list[Suspect], evidence: Evidence, history: His
         "shares_before": {names[feature]: float(before[feature]) for feature in blamed},
     }
     onset = evidence.timeline.windows[first.onset].start
-    return _measured(Finding(key, "critical", "", onset, evidence=facts), first, evidence, history)
+    return measured(Finding(key, "critical", "", onset, evidence=facts), first, evidence, history.windowing)
 
 
 def _refreshed(
@@ -136,60 +135,14 @@ def _refreshed(
     recovering = (evidence.deviations(own.signals)[-1] < [s.size / 3 for s in own.signals]).all()
     if recovering:
         return incident.as_finding()
-    measured = _measured(finding, own, evidence, history)
-    if measured.culprits and (measured.culprits[0].loss_change or 0) <= 0:
+    today = measured(finding, own, evidence, history.windowing)
+    if today.culprits and (today.culprits[0].loss_change or 0) <= 0:
         return replace(finding, summary=finding.summary.removesuffix(FADED) + FADED)
-    return measured
+    return today
 
 
 def _level(evidence: Evidence, kind: str, onset: int) -> np.ndarray:
+    """Before the onset: over live windows if there are enough, else with the reference's too."""
     track, live = evidence.tracks[kind], evidence.timeline.first_live
     before = slice(live if onset - live >= MIN_BASELINE else 0, onset)
     return np.average(track.values[before], axis=0, weights=track.rows[before])
-
-
-def _measured(finding: Finding, first: Suspect, evidence: Evidence, history: History) -> Finding:
-    """Fill in the culprits, the cost and the summary from the windows since the onset."""
-    names, since = list(history.model.names), slice(first.onset, None)
-    loss, shares = evidence.tracks["loss"], evidence.tracks["share"]
-    loss_before = finding.evidence["loss_before"]
-    loss_after = float(np.average(loss.values[since, 0], weights=loss.rows[since]))
-    after = np.average(shares.values[since], axis=0, weights=loss.rows[since])
-    culprits = [
-        Culprit(name, float(after[names.index(name)] - before))
-        for name, before in finding.evidence["shares_before"].items()
-    ]
-    signs = [_sign(s, evidence, history, since) for s in first.signals if s.kind in DAMAGE]
-    date, overall = history.windowing.show(finding.onset), f"{show(loss_before)} to {show(loss_after)}"
-    if culprits:
-        change = culprits[0].loss_change or 0.0
-        summary = (
-            f'"{culprits[0].feature}" has added {show(float(f"{change:.3g}"))} to the loss '
-            f"({change / max(loss_before, 1e-300):.1%} of its usual level) since {date}. "
-            f"{' '.join(signs[:2]) or 'Its values look usual, but no longer mean what they did.'} "
-            f"Overall loss went from {overall}."
-        )
-    else:
-        summary = (
-            f"The loss went from {overall} since {date}, and no single feature accounts for it. "
-            "Outcomes have moved against the predictions as a whole: check the labels."
-        )
-    if culprits[1:]:
-        summary += " Also involved: " + ", ".join(f'"{c.feature}"' for c in culprits[1:]) + "."
-    facts = finding.evidence | {"loss_after": loss_after, "signs": signs}
-    return replace(finding, summary=summary, culprits=culprits, evidence=facts)
-
-
-def _sign(signal: Signal, evidence: Evidence, history: History, since: slice) -> str:
-    series, values = history.model, evidence.tracks[signal.kind].values[since, signal.index]
-    now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
-    if signal.kind == "odd":
-        partners = series.profile.pairs.partners[signal.index]
-        partner = series.features[partners[series.profile.pairs.oddness[signal.index].any(axis=(1, 2))][0]]
-        return f'Its values no longer fit the rest of their rows, such as "{partner.name}".'
-    change = f"{as_share(now):.0%} of rows, up from {as_share(signal.level):.0%}"
-    return {
-        "missing": f"It is missing in {change}.",
-        "novel": f"It holds values that the reference never did in {change}.",
-        "stuck": f"It holds one and the same value in {change}.",
-    }[signal.kind]

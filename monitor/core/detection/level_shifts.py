@@ -6,10 +6,10 @@ from datetime import datetime
 
 import numpy as np
 
-from monitor.core.episodes import Timeline, find_onset, has_ended
+from monitor.core.detection.episodes import Timeline, find_onset, has_ended
+from monitor.core.detection.noise import LENGTHS, MIN_BASELINE, Track, known_mean, scan
 from monitor.core.history import History
 from monitor.core.incidents import Finding, Severity
-from monitor.core.noise import LENGTHS, MIN_BASELINE, Track, known_mean, scan
 
 THRESHOLD = 5.5
 

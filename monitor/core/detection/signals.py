@@ -1,12 +1,12 @@
-"""Per-window statistics that bear on whether a feature is broken, ready for `core.noise`."""
+"""Per-window statistics that bear on whether a feature is broken, ready for `core.detection.noise`."""
 
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from monitor.core.bins import MISSING, NOVEL
+from monitor.core.detection.noise import Track
 from monitor.core.history import gather
-from monitor.core.noise import Track
 from monitor.core.series import Series
 from monitor.core.window import Window
 
@@ -27,6 +27,16 @@ def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     return {
         "share": Track(shares, gather(windows, "share_variance"), rows),
         "misdirection": Track(*misdirection, rows),
+    }
+
+
+def outcome_tracks(windows: Sequence[Window]) -> dict[str, Track]:
+    """Of the whole: the loss, and each output's bias in both directions."""
+    rows = gather(windows, lambda window: window.labelled)
+    loss, bias = gather(windows, lambda window: [window.loss]), gather(windows, "bias")
+    return {
+        "loss": Track(loss, gather(windows, "loss_variance")[:, None], rows),
+        "bias": Track(np.c_[bias, -bias], np.tile(gather(windows, "bias_variance"), 2), rows),
     }
 
 

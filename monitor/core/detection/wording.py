@@ -1,0 +1,61 @@
+"""A fault's cost since its onset, and the sentences that the person on call reads."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from monitor.core.blocks import show
+from monitor.core.detection.evidence import Evidence, Signal
+from monitor.core.detection.signals import DAMAGE, as_share
+from monitor.core.detection.suspects import Suspect
+from monitor.core.incidents import Culprit, Finding
+from monitor.core.windowing import Windowing
+
+FADED = " The change persists, but its cost has since faded; accept it if it is the new normal."
+
+
+def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: Windowing) -> Finding:
+    """With the culprits, the cost and the summary filled in."""
+    names, since = list(evidence.series.names), slice(suspect.onset, None)
+    loss, shares = evidence.tracks["loss"], evidence.tracks["share"]
+    loss_before = finding.evidence["loss_before"]
+    loss_after = float(np.average(loss.values[since, 0], weights=loss.rows[since]))
+    after = np.average(shares.values[since], axis=0, weights=loss.rows[since])
+    culprits = [
+        Culprit(name, float(after[names.index(name)] - before))
+        for name, before in finding.evidence["shares_before"].items()
+    ]
+    signs = [_sign(signal, evidence, since) for signal in suspect.signals if signal.kind in DAMAGE]
+    date, overall = windowing.show(finding.onset), f"{show(loss_before)} to {show(loss_after)}"
+    if culprits:
+        change = culprits[0].loss_change or 0.0
+        summary = (
+            f'"{culprits[0].feature}" has added {show(float(f"{change:.3g}"))} to the loss '
+            f"({change / max(loss_before, 1e-300):.1%} of its usual level) since {date}. "
+            f"{' '.join(signs[:2]) or 'Its values look usual, but no longer mean what they did.'} "
+            f"Overall loss went from {overall}."
+        )
+    else:
+        summary = (
+            f"The loss went from {overall} since {date}, and no single feature accounts for it. "
+            "Outcomes have moved against the predictions as a whole: check the labels."
+        )
+    if culprits[1:]:
+        summary += " Also involved: " + ", ".join(f'"{c.feature}"' for c in culprits[1:]) + "."
+    facts = finding.evidence | {"loss_after": loss_after, "signs": signs}
+    return replace(finding, summary=summary, culprits=culprits, evidence=facts)
+
+
+def _sign(signal: Signal, evidence: Evidence, since: slice) -> str:
+    series, values = evidence.series, evidence.tracks[signal.kind].values[since, signal.index]
+    now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
+    if signal.kind == "odd":
+        partners = series.profile.pairs.partners[signal.index]
+        partner = series.features[partners[series.profile.pairs.oddness[signal.index].any(axis=(1, 2))][0]]
+        return f'Its values no longer fit the rest of their rows, such as "{partner.name}".'
+    change = f"{as_share(now):.0%} of rows, up from {as_share(signal.level):.0%}"
+    return {
+        "missing": f"It is missing in {change}.",
+        "novel": f"It holds values that the reference never did in {change}.",
+        "stuck": f"It holds one and the same value in {change}.",
+    }[signal.kind]

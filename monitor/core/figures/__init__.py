@@ -1,0 +1,1 @@
+"""The charts and tables that dashboard pages and report sections share."""

@@ -1,0 +1,69 @@
+"""The overview: one card of health per monitor."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from monitor.core.incidents import SEVERITIES, Incident
+from monitor.daemon import Daemon
+from monitor.store import incidents, monitors, windows
+
+SPARK_WINDOWS = 60
+WORST_FIRST = ("critical", "failing", "warning", "waiting", "healthy")
+TIMES = ("last_success", "predictions_arrived", "labels_arrived")
+
+
+def cards(daemon: Daemon) -> list[dict[str, Any]]:
+    found = []
+    with daemon.db.read() as connection:
+        statuses = monitors.by_name(connection)
+        current = {span.monitor_id: span for span in windows.spans(connection)}
+        still_open = incidents.find(connection, state="open")
+        still_open.sort(key=lambda incident: -SEVERITIES.index(incident.severity))
+        for name, job in daemon.jobs.items():
+            status = statuses[name]._asdict() if name in statuses else {}
+            span = current.get(status.get("id", 0))
+            recent = windows.load(connection, span.id, last=SPARK_WINDOWS) if span else []
+            own = [incident for incident in still_open if incident.monitor == name]
+            error = daemon.errors.get(name) or status.get("error")
+            found.append(
+                {
+                    "name": name,
+                    "task": job.settings.task,
+                    "health": _health(own, error, has_rows=bool(recent)),
+                    "error": error,
+                    "rows": status.get("rows", 0),
+                    "newest_window": job.settings.windowing.show(recent[-1].start) if recent else None,
+                    **{key: status[key].isoformat() if status.get(key) else None for key in TIMES},
+                    "loss": [window.loss for window in recent if window.loss is not None],
+                    "incidents": [incident.to_json() for incident in own],
+                }
+            )
+    return sorted(found, key=lambda card: WORST_FIRST.index(card["health"]))
+
+
+def _health(still_open: list[Incident], error: str | None, has_rows: bool) -> str:
+    severities = {incident.severity for incident in still_open}
+    if "critical" in severities:
+        return "critical"
+    if error:
+        return "failing"
+    if "warning" in severities:
+        return "warning"
+    return "healthy" if has_rows else "waiting"
+
+
+def sparkline(values: list[float]) -> str:
+    """Points for an SVG polyline in a box of 100 by 30."""
+    low = min(values)
+    spread = (max(values) - low) or 1.0
+    step = 100 / max(len(values) - 1, 1)
+    points = ((at * step, 28 - 26 * (value - low) / spread) for at, value in enumerate(values))
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+
+
+def ago(time: str | None) -> str:
+    if time is None:
+        return "never"
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()
+    units = (("d", 86_400), ("h", 3600), ("min", 60))
+    return next((f"{seconds // size:.0f} {unit} ago" for unit, size in units if seconds >= size), "just now")
