@@ -118,19 +118,24 @@ def analyze(
     read = None if model is None else model_context(task).adopt(model)
     if task is None and read is None:
         raise InputError('With no model, state the task: "binary", "multiclass" or "regression".')
-    columns = {"id": None, "time": time, "label": label, "prediction": prediction} | settings.pop(
-        "columns", {}
-    )
-    frames = {"predictions": ("live", live), "reference": ("reference", reference)}
-    ready: dict[str, Any] = {
-        stream: Frame(table=table_of(frame), name=name)
-        for stream, (name, frame) in frames.items()
-        if frame is not None
+    columns = {
+        "id": None,
+        "time": time,
+        "label": label,
+        "prediction": prediction,
+        **settings.pop("columns", {}),
     }
-    ready |= {"model": Loaded(model=read)} if read else {}
-    values = {"name": "model", "task": task or (read and read.task), "window": window, "columns": columns}
+    ready: dict[str, Any] = {"predictions": Frame(table=table_of(live), name="live")}
+    if reference is not None:
+        ready["reference"] = Frame(table=table_of(reference), name="reference")
+    if read is not None:
+        ready["model"] = Loaded(model=read)
+        task = task or read.task
+    values = {"name": "model", "task": task, "window": window, "columns": columns}
     own = validate(MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze")
-    job, folder = (Job.from_settings(own, Path.cwd(), **ready), tempfile.mkdtemp(prefix="shapley-monitor-"))
+    job = Job.from_settings(own, Path.cwd(), **ready)
+
+    folder = tempfile.mkdtemp(prefix="shapley-monitor-")
     db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)
     weakref.finalize(job, _discard, db, folder)
     db.upgrade()

@@ -6,6 +6,7 @@ Retries, stored state, time-outs and deduplication belong to the daemon.
 from __future__ import annotations
 
 import importlib
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,12 +42,14 @@ def _beside_settings(location: str, info: ValidationInfo) -> str:
 
 def database_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
     """Validates a SQLAlchemy URL, and puts a relative SQLite file beside the settings."""
-    scheme, separator, path = url.get_secret_value().partition(":///")
-    if "://" not in url.get_secret_value():
+    text = url.get_secret_value()
+    scheme, separator, path = text.partition(":///")
+    if "://" not in text:
         raise ValueError("write a URL, such as sqlite:///file.db or postgresql://user@host/name")
     if scheme.startswith("sqlite") and path:
         return SecretStr(scheme + separator + _beside_settings(path, info))
-    return url
+    # PostgreSQL's own clients take this spelling, and hosting services hand it out.
+    return SecretStr(re.sub("^postgres://", "postgresql://", text))
 
 
 def _http_url(url: SecretStr) -> SecretStr:

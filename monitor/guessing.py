@@ -9,15 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.core.errors import InputError, listed
+from monitor.core.inputs import encode
+from monitor.core.losses import predict
 from monitor.core.model import Model
 from monitor.core.times import NO_TIME, read_times
-from monitor.core.values import as_numbers, distinct, is_missing, name_key, spelling_key
+from monitor.core.values import as_numbers, distinct, is_missing, match_names, name_key, spelling_key
 
 # Patterns for each column's name, the surest first.
 ID_NAMES = ("id", "uuid|key|(row|request|prediction)_id")
 TIME_NAMES = ("timestamp|time|ts", "date|datetime|.*timestamp.*", ".*_(at|time|date|ts)")
 PREDICTION_NAMES = ("score|prediction", "proba?|probability|y_?(hat|score|proba?)|(.*_)?pred.*")
 LABEL_NAMES = ("label|target", "y|y_true|actual|outcome|truth|class")
+DECISION_NAMES = (".*(pred|deci|output).*",)
+TRIED_ROWS = 200
 POSITIVE_WORDS = ("yes", "y", "positive", "pos")
 
 
@@ -41,16 +45,20 @@ def guess(model: Model | None, log: pa.Table, label_log: pa.Table | None, label:
     inputs = {name_key(name) for name in model.names or ()} if model else set()
     spare = [name for name in log.column_names if name_key(name) not in inputs]
     time, times, time_doubt = _find_time(log, spare)
-    score = _named(PREDICTION_NAMES, spare)
+    score = _scored_by(model, log, spare) or _named(PREDICTION_NAMES, spare)
     id_ = _named(ID_NAMES, spare)
     if id_ is None and label_log is not None:
         id_ = next((name for name in spare if name in label_log.column_names), None)
+    if id_ is None and inputs:
+        id_ = next((name for name in spare if name != time and _could_be_ids(log[name])), None)
 
     labelled = log if label_log is None else label_log
     if label and label not in labelled.column_names:
         raise InputError(f'There is no column "{label}". Found: {listed(labelled.column_names)}.')
     left = [n for n in labelled.column_names if name_key(n) not in inputs and n not in (id_, time, score)]
     label = label or _named(LABEL_NAMES, left)
+    if label is None and model and model.classes:
+        label = _holding(model.classes, labelled, left)
     if label is None and len(left) == 1 and (inputs or label_log is not None):
         label = left[0]
     seen = sorted(value for value in distinct(labelled[label])[0] if not is_missing(value)) if label else []
@@ -91,6 +99,44 @@ def _find_time(log: pa.Table, spare: Sequence[str]) -> tuple[str, np.ndarray, st
     raise InputError(
         f"No column holds times. Found: {listed(log.column_names)}. Log when each row was scored."
     )
+
+
+def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> str | None:
+    """The column that holds the model's own answers."""
+    if model is None or model.names is None or model.task == "multiclass":
+        return None
+    rows = log[:TRIED_ROWS]
+    try:
+        features = model.features(log, [], {}, "")
+        rows = rows.rename_columns(match_names(rows.column_names, [feature.name for feature in features]))
+        own = predict(model.link, model.output(encode(features, rows)))[:, 0]
+    except ValueError:  # `monitor check` will say why.
+        return None
+    columns = {name: as_numbers(rows[name])[0] for name in spare}
+    # A very good model is close to its labels too, but those of a classifier take two values.
+    gaps = {name: np.quantile(np.abs(c - own), 0.9) for name, c in columns.items() if len(np.unique(c)) > 2}
+    return min((name for name in gaps if gaps[name] < 0.02 * own.std()), key=gaps.__getitem__, default=None)
+
+
+def _could_be_ids(column: pa.ChunkedArray) -> bool:
+    """Distinct in every row, and no measurement."""
+    values = distinct(column)[0]
+    numbers = as_numbers(column)[0]
+    counts_up = np.isnan(numbers).all() or (np.diff(numbers) >= 1).all()
+    return len(values) == len(column) >= TRIED_ROWS and bool(counts_up)
+
+
+def _holding(classes: Sequence[object], log: pa.Table, names: Sequence[str]) -> str | None:
+    """The one column whose values are the model's classes, and which is not the decision."""
+    known = set(map(spelling_key, classes))
+
+    def fits(name: str) -> bool:
+        values = {spelling_key(value) for value in distinct(log[name])[0] if not is_missing(value)}
+        return len(values) > 1 and values <= known and not _named(DECISION_NAMES, [name])
+
+    fitting = [name for name in names if fits(name)]
+    # Any flag holds 0 and 1.
+    return fitting[0] if len(fitting) == 1 and known != {0, 1} else None
 
 
 def _task(model: Model | None, scores: pa.ChunkedArray | None, seen: Sequence[str]) -> str:

@@ -38,6 +38,7 @@ class Job:
     checks: dict[str, Check]
     model: ModelLoader | None
     id: int = 0  # in the store; set by `register`
+    reconciled: bool = False  # the stored rows have been held against these settings
     loaded: Model | None = None  # the model that was loaded last
     # By version; "" without a version column.
     scorers: dict[str, "Scorer"] = field(default_factory=dict)

@@ -20,6 +20,7 @@ from monitor.steps.explain import explain
 from monitor.steps.ingest import ingest
 from monitor.steps.prepare import prepare
 from monitor.steps.prune import prune
+from monitor.steps.reconcile import reconcile
 from monitor.steps.watch import watch_clock
 from monitor.store import monitors
 from monitor.store.database import Database
@@ -40,10 +41,9 @@ def poll(
     stored = job.register(db)
     turn = Turn(job, db, keep_going)
 
-    if stored.windowing != str(job.settings.windowing):
-        turn.errors["prepare"] = f"The window or zone changed. Run `monitor rebuild {job.name}`."
-        refused = True
-    else:
+    turn.run("reconcile", reconcile)
+    refused = bool(turn.errors)
+    if not refused:
         turn.run("prepare", prepare)
         # A monitor that has never run is refused whole; a running one keeps its rows coming in.
         refused = bool(turn.errors) and not stored.rows

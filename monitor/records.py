@@ -1,5 +1,6 @@
 """Histories and incidents as the command line and the API give them, and what people do to them."""
 
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -66,6 +67,13 @@ def _entry(window: "Window", span: "Span", windowing: Windowing) -> dict[str, An
 def rejected_rows(connection: Connection, name: str, most: int) -> list[dict[str, Any]]:
     status = monitors.find(connection, name)
     return inbox.rejected(connection, status.id, most) if status else []
+
+
+def standing(connection: Connection, name: str) -> str:
+    status = monitors.find(connection, name)
+    severities = Counter(incident.severity for incident in incidents.find(connection, name, state="open"))
+    still_open = ", ".join(f"{count} {severity}" for severity, count in severities.items()) or "none"
+    return f"{name}: {status.rows if status else 0:,} rows stored. Open incidents: {still_open}."
 
 
 def acknowledge(connection: Connection, incident: int) -> Incident:

@@ -49,7 +49,7 @@ monitors:
     # reference: {type: file, path: good.parquet}  # without it, the first windows are used
 {% endif %}
     columns:
-      id: {{ json(guess.id) }}{{ "" if guess.id else "  # none found: a row's place in its file stands in" }}
+      id: {{ json(guess.id) }}{{ "" if guess.id else "  # none found: file, row number and time stand in" }}
       time: {{ json(guess.time) }}{{ "  # CHECK: " ~ guess.time_doubt if guess.time_doubt }}
 {% if guess.prediction %}
       prediction: {{ json(guess.prediction) }}
@@ -102,12 +102,17 @@ def draft(
 
     paths = {"data": data, "labels": labels, "reference": reference}
     return jinja2.Template(TEMPLATE, trim_blocks=True).render(
-        name=re.sub(r"[^\w.-]+", "_", model_path.stem if model_path else "").lstrip(".-") or "model",
+        name=_name(model_path, folder),
         model=model_settings and beside(model_settings),
         guess=guessed,
         json=partial(json.dumps, ensure_ascii=False),
         **{name: beside({"type": "file", "path": path}) for name, path in paths.items() if path},
     )
+
+
+def _name(model_path: Path | None, folder: Path) -> str:
+    name = model_path.stem if model_path and model_path.stem.lower() != "model" else folder.name
+    return re.sub(r"[^\w.-]+", "_", name).lstrip(".-")[:100] or "model"
 
 
 def _first_rows(path: str) -> pa.Table:

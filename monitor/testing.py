@@ -1,4 +1,4 @@
-"""A conformance kit for plugin authors. Each function raises AssertionError at the first breach."""
+"""A conformance kit for plugin authors. Each function raises at the first breach."""
 
 import json
 import threading
@@ -16,7 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from monitor import contracts
 from monitor.analysis import Analysis, analyze
-from monitor.core.blocks import Block, Chart, to_json
+from monitor.core.blocks import Chart, checked, to_json
 from monitor.core.errors import NotApplicable, NoVerdict
 from monitor.core.history import History
 from monitor.core.incidents import Culprit, Incident
@@ -156,8 +156,8 @@ def check_section(section: contracts.Section, analyses: Sequence[Analysis] | Non
         except NotApplicable as reason:
             assert str(reason), "NotApplicable must say why"
             continue
-        assert blocks and all(isinstance(block, Block) for block in blocks), "it must return blocks"
-        json.dumps(to_json(blocks), allow_nan=False)
+        assert blocks, "it must return blocks"
+        json.dumps(to_json(checked(blocks)), allow_nan=False)
         for chart in (block for block in blocks if isinstance(block, Chart)):
             assert picture(chart, "svg"), f'"{chart.title}" cannot be drawn'
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from monitor.config import build_notifiers
 from monitor.contracts import Batch, Request, Source
 from monitor.core.errors import describe
-from monitor.core.window import mismatched
+from monitor.core.series import Series
+from monitor.core.window import Window, mismatched
 from monitor.executors import Threads
 from monitor.job import Job
 from monitor.polling import poll
@@ -66,36 +67,42 @@ def _try(job: Job, db: Database) -> Iterator[tuple[bool, str]]:
         return
     with db.read() as connection:
         status = monitors.get(connection, job.id)
-        own = [
-            w
-            for span in windows.spans(connection, job.id)
-            for w in windows.load(connection, span.id, stats=True)
-        ]
+        spans = windows.spans(connection, job.id)
+        tried = [window for span in spans for window in windows.load(connection, span.id, stats=True)]
     for scorer in job.scorers.values():
-        card = scorer.series.card
-        how = f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact"
-        fidelity = f"; fidelity R2 {card['fidelity']:.3f}" if card["fidelity"] is not None else ""
-        yield (True, f"{card['description']}; {len(scorer.series.features)} features; {how}{fidelity}")
+        yield True, _of_model(scorer.series)
     if not status.rows:
         yield job.sources["predictions"].accepts_push, "no predictions yet"
         return
+
     aside = "".join(f"; {count} set aside as {reason}" for reason, count in status.rejected.items())
-    labelled = sum(window.labelled for window in own)
+    labelled = sum(window.labelled for window in tried)
     yield True, f"tried {status.rows:,} rows, of which {labelled:,} have a label{aside}"
     if status.early_labels and not labelled and status.rows < TRIED_ROWS:
         yield False, f"none of {status.early_labels:,} labels matches a prediction. Check the ids."
-    compared, differing = (sum(w.stats.get(key, 0) for w in own) for key in ("compared", "mismatched"))
-    if mismatched(differing, compared):
-        yield (
-            False,
-            (
-                "the model does not reproduce the logged prediction "
-                f"in {differing:,} of {compared:,} rows, so its "
-                "attributions would be wrong. Check its version, and how features are encoded in the log."
-            ),
+    if not labelled and "labels" not in job.sources:
+        yield True, "without labels no feature can be blamed. If there are any, set columns.label or labels"
+    if job.model:
+        yield _of_agreement(tried)
+
+
+def _of_model(series: Series) -> str:
+    card = series.card
+    how = f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact"
+    fidelity = f"; fidelity R2 {card['fidelity']:.3f}" if card["fidelity"] is not None else ""
+    return f"{card['description']}; {len(series.features)} features; {how}{fidelity}"
+
+
+def _of_agreement(tried: list[Window]) -> tuple[bool, str]:
+    compared, differing = (sum(w.stats.get(key, 0) for w in tried) for key in ("compared", "mismatched"))
+    if not compared:
+        return True, "set columns.prediction to have the model compared with the log"
+    if not mismatched(differing, compared):
+        return (
+            True,
+            f"the model reproduces the logged prediction in {compared - differing:,} of {compared:,} rows",
         )
-    elif job.model:
-        agrees = (
-            f"the model reproduces the logged prediction in {compared - differing:,} of {compared:,} rows"
-        )
-        yield (True, agrees if compared else "set columns.prediction to have the model compared with the log")
+    return False, (
+        f"the model does not reproduce the logged prediction in {differing:,} of {compared:,} rows, so its "
+        "attributions would be wrong. Check its version, and how features are encoded in the log."
+    )

@@ -25,7 +25,7 @@ from monitor.core.series import Series, sample_size
 from monitor.core.trace import make_trace
 from monitor.core.values import array_of, as_ids, stack
 from monitor.core.view import Period, View
-from monitor.core.window import Window
+from monitor.core.window import Window, of_group
 from monitor.core.windowing import to_key
 from monitor.job import Job
 from monitor.joining import concatenate, current_labels, join, rows_of, with_labels
@@ -115,7 +115,10 @@ class Viewer:
                     series = self.job.series(connection, chunk.series_id)
                     labels = [other for other in own if other.kind == chunks.LABELS]
                     return join([chunk.part(flags), *labels], series, self.job.settings.columns), series
-        raise InputError(f'"{self.job.name}" has no explained row with the id "{row_id}".')
+            status = monitors.find(connection, self.job.name)
+            example = status and ids.example(connection, status.id)
+        hint = f' Its ids look like "{example}".' if example else ""
+        raise InputError(f'"{self.job.name}" has no explained row with the id "{row_id}".{hint}')
 
     def _chunks_around(self, connection: Connection, row_id: pa.Array) -> list[chunks.Chunk]:
         status = monitors.find(connection, self.job.name)
@@ -134,8 +137,7 @@ class Viewer:
         if not segment:
             return windows.load(connection, series, since, until, last=MAX_DRAWN_WINDOWS)
         column, _, value = segment.partition("=")
-        whole = windows.load(connection, series, since, until, last=400, stats=True)
-        return [w.groups[column][value] for w in whole if value in w.groups.get(column, {})]
+        return of_group(windows.load(connection, series, since, until, last=400, stats=True), column, value)
 
     def _reference(self, series: Series) -> Period:
         def rows() -> Rows:

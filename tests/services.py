@@ -12,6 +12,7 @@ import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -94,6 +95,30 @@ class Postgres:
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
+
+
+@contextmanager
+def pooled(url):
+    """The same PostgreSQL database through PgBouncer, at its default settings."""
+    target, port = urlsplit(url), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text('"tester" ""\n')
+        Path(folder, "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={target.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {folder}/users\n"
+        )
+        line = [program("pgbouncer", "usr/sbin/pgbouncer"), f"{folder}/pool.ini"]
+        user = "postgres" if os.geteuid() == 0 else None
+        with running(*line, user=user, cwd="/", stderr=subprocess.DEVNULL):
+            eventually(lambda: listening(port))
+            yield url.replace(str(target.port), str(port))
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Receiver(ThreadingHTTPServer):

@@ -1,8 +1,10 @@
 """Commands that show what is stored, and those that answer an incident."""
 
 import sys
+from collections import defaultdict
 from enum import StrEnum
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +16,7 @@ from monitor.core.durations import parse_duration
 if TYPE_CHECKING:
     from monitor.settings import Settings
 
+USUAL_WINDOWS = 14
 app = typer.Typer()
 Number = Annotated[int, typer.Argument(metavar="ID", help="From `monitor incidents`.")]
 
@@ -52,16 +55,22 @@ def history(name: Name, as_json: AsJson = False, config: Config = None) -> None:
     if as_json:
         return print_json(entries)
     metric = "rmse" if settings.monitor(name).task == "regression" else "auc"
+    by_feature = defaultdict(list)
+    for entry in entries:
+        for feature, share in entry["contributions"].items():
+            by_feature[entry["series"], feature].append(share)
+    # From the first windows, so that a lasting fault does not become the usual.
+    usual = {key: median(shares[:USUAL_WINDOWS]) for key, shares in by_feature.items()}
 
     def row(entry: dict[str, Any]) -> list[Any]:
-        shares = entry["contributions"]
-        worst = max(shares, key=shares.get, default=None)
+        rises = {name: share - usual[entry["series"], name] for name, share in entry["contributions"].items()}
+        worst = max(rises, key=rises.__getitem__, default=None)
         counts = [entry[key] for key in ("rows", "labelled", "loss")]
         notes = " ".join([entry["version"] or "", *entry["notes"]]).strip()
-        largest = worst and f"{worst} {shares[worst]:+.3g}"
-        return [entry["start"][:16].replace("T", " "), *counts, entry["metrics"].get(metric), largest, notes]
+        rise = worst and f"{worst} {rises[worst]:+.3g}"
+        return [entry["start"][:16].replace("T", " "), *counts, entry["metrics"].get(metric), rise, notes]
 
-    columns = ["start", "rows", "labelled", "loss", metric, "largest share", "notes"]
+    columns = ["start", "rows", "labelled", "loss", metric, "share that rose most", "notes"]
     return print_table(columns, map(row, entries), "No windows yet. Run `monitor run --once`.")
 
 
@@ -103,11 +112,12 @@ def _print_story(story: dict[str, Any], most: int = 15) -> None:
         for rank, code in enumerate(story["reason_codes"], 1)
     ]
 
-    print_table(["time", "prediction", "label"], [[story["time"], story["prediction"], story["label"]]])
+    target = "prediction" if story["class"] is None else f"probability of {story['class']}"
+    print_table(["time", target, "label"], [[story["time"], story["prediction"], story["label"]]])
     print()
     print_table(["feature", "value", story["unit"], "", "loss"], rows)
     print()
-    print_table(["reason", "feature", "prediction"], codes, "This row was not among those explained.")
+    print_table(["reason", "feature", target], codes, "This row was not among those explained.")
 
 
 @app.command()

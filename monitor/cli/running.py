@@ -57,12 +57,17 @@ def run(
 
 def catch_up(settings: "Settings") -> dict[str, str]:
     """Run every monitor until it has nothing left to do. Returns the errors, which are logged."""
+    from monitor import records
     from monitor.daemon import Daemon
 
     with closing(Daemon(settings)) as daemon:
         signal.signal(signal.SIGTERM, lambda number, frame: daemon.stopping.set())
         with progress(daemon):
             daemon.run_once()
+        if not daemon.errors:
+            with daemon.db.read() as connection:
+                for name in daemon.jobs:
+                    log.info("%s", records.standing(connection, name))
     return daemon.errors
 
 

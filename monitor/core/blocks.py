@@ -1,5 +1,6 @@
 """What a section or page is made of: plain data, which each format renders its own way."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -60,6 +61,24 @@ class Chart:
 
 
 Block = Heading | Text | Facts | Table | Chart
+
+
+def checked(blocks: Sequence[Block]) -> Sequence[Block]:
+    """Raises, inside a section's own turn, for blocks that could not be rendered."""
+    for block in blocks:
+        if not isinstance(block, Block):
+            raise TypeError(f"a section returns blocks, not {type(block).__name__}")
+        if isinstance(block, Heading | Text) and not isinstance(block.text, str):
+            raise TypeError("Heading and Text take a string")
+        if isinstance(block, Facts) and not all(
+            isinstance(f, tuple | list) and len(f) == 2 for f in block.facts
+        ):
+            raise TypeError("Facts takes a list of (label, value) pairs")
+        if isinstance(block, Table) and any(len(row) != len(block.columns) for row in block.rows):
+            raise TypeError("each row of a Table needs one cell per column")
+        if isinstance(block, Chart):
+            json.dumps(to_json(dict(block.spec)))
+    return blocks
 
 
 def show(value: Any) -> str:

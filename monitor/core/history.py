@@ -10,7 +10,7 @@ import numpy as np
 from monitor.core.errors import NoVerdict
 from monitor.core.incidents import Incident
 from monitor.core.status import Status
-from monitor.core.window import MIN_ROWS, Window
+from monitor.core.window import MIN_ROWS, Window, of_group
 from monitor.core.windowing import DAY, Windowing
 
 if TYPE_CHECKING:
@@ -58,16 +58,12 @@ class History:
     def is_paged(self) -> bool:
         """Whether another check has a critical incident open, which a lesser finding would echo."""
         others = (i for i in self.incidents if i.check != self.check and not i.resolved)
-        return any(incident.severity == "critical" for incident in others)
+        return any(one.severity == "critical" and not one.evidence.get("faded") for one in others)
 
     def within(self, column: str, value: str) -> "History":
         """The history of one segment."""
-
-        def own(windows: Sequence[Window]) -> list[Window]:
-            return [w.groups[column][value] for w in windows if value in w.groups.get(column, {})]
-
-        series = replace(self.model, reference=own(self.model.reference))
-        return replace(self, series=series, windows=own(self.windows))
+        series = replace(self.model, reference=of_group(self.model.reference, column, value))
+        return replace(self, series=series, windows=of_group(self.windows, column, value))
 
     def usable(self, labels: bool = False) -> list[Window]:
         """Live windows with enough rows, or labelled rows. No verdict if the last is not one."""

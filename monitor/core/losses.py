@@ -64,6 +64,11 @@ class Loss:
         return ("auc", "accuracy") if self.classifies else ("rmse", "mae")
 
     @property
+    def counts_sides(self) -> bool:
+        """Whether it is minimised by a quantile, so that only the side of an error tells."""
+        return self.name in ("absolute_error", "pinball")
+
+    @property
     def pairwise(self) -> bool:
         """Whether the chain rule runs per background row, as in shap, or once from their mean."""
         return (self.name, self.link) in (("log_loss", "logit"), ("squared_error", "identity"))
@@ -104,7 +109,7 @@ class Loss:
     def residual(self, output: np.ndarray, label: np.ndarray) -> np.ndarray:
         """(rows, outputs): which way the output should have moved. Zero on average if it is right."""
         error = _target(label, output) - self.prediction(output)
-        if self.name in ("absolute_error", "pinball"):
+        if self.counts_sides:
             return (self.quantile if self.name == "pinball" else 0.5) - (error < 0)
         return error
 

@@ -38,16 +38,6 @@ def regression_metrics(prediction: np.ndarray, label: np.ndarray, weight: np.nda
     )
 
 
-def weighted_metrics(
-    prediction: np.ndarray, label: np.ndarray, weight: np.ndarray, classifies: bool, threshold: float
-) -> Metrics:
-    """Observed metrics of (rows, outputs) predictions, for either kind of model."""
-    if not classifies:
-        return regression_metrics(prediction[:, 0], label, weight)
-    chance = per_class(prediction)
-    return classifier_metrics(chance, class_weights(label, weight, chance.shape[1]), threshold)
-
-
 def class_weights(label: np.ndarray, weight: np.ndarray, classes: int) -> np.ndarray:
     return (label[:, None] == np.arange(classes)) * weight[:, None]
 

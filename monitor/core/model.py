@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +53,7 @@ class Model:
     description: str = "a model"
 
     @property
-    def task(self) -> str:
+    def task(self) -> Literal["binary", "multiclass", "regression"]:
         if self.link in ("identity", "log"):
             return "regression"
         return "multiclass" if self.link == "softmax" or len(self.classes or ()) > 2 else "binary"

@@ -23,6 +23,11 @@ class Pairs:
     # down to 0 for one that is as common as chance would make it.
     oddness: np.ndarray
 
+    def closest(self, column: int) -> int | None:
+        """The column that says most about this one, if any does."""
+        partners = self.partners[column][self.oddness[column].any(axis=(1, 2))]
+        return int(partners[0]) if len(partners) else None
+
     def measure(self, slots: np.ndarray) -> np.ndarray:
         """(3, columns, PARTNERS): mean oddness, its mean square, and its mean under a shuffle."""
         return _measure(np.ascontiguousarray(slots.T), self.partners, self.oddness)

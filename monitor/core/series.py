@@ -12,6 +12,7 @@ from monitor.core.expectation import Expectation, fit_expectation
 from monitor.core.explained import Baseline
 from monitor.core.inputs import Feature
 from monitor.core.labels import Labels
+from monitor.core.misfit import errors, usual_errors
 from monitor.core.pairs import Pairs, fit_pairs
 from monitor.core.rows import Rows
 from monitor.core.window import Window
@@ -34,6 +35,7 @@ class Profile:
     predictions: np.ndarray
     # (features, features): turns covariances with SHAP values into each feature's own part.
     unmixing: np.ndarray
+    usual_errors: np.ndarray  # see `core.misfit`
 
 
 @dataclass(frozen=True)
@@ -58,26 +60,32 @@ def sample_size(series: Series) -> int:
 
 
 def fit_profile(reference: Rows, baseline: Baseline) -> Profile:
+    loss, labelled = baseline.loss, reference.has_label
     bins = fit_bins(reference.inputs)
     slots = bins.assign(reference.inputs)
-    prediction = baseline.loss.prediction(reference.explained.output)
-    labelled, shap = reference.has_label, reference.explained.shap[reference.has_shap]
-    centred = (shap - shap.mean(axis=0)).transpose(1, 0, 2).reshape(shap.shape[1], -1)
-    gram = (centred @ centred.T).astype(float)
-    own = np.diag(gram) * (1 + RIDGE) + 1e-9 * (gram.max() or 1)
-    np.fill_diagonal(gram, own)
+    prediction = loss.prediction(reference.explained.output)
+    shap = reference.explained.shap[reference.has_shap]
+    output, label = reference.explained.output[labelled], reference.label[labelled]
     return Profile(
         bins=bins,
         counts=count_slots(slots),
         pairs=fit_pairs(slots),
-        expectation=fit_expectation(
-            baseline.loss, prediction[labelled], reference.label[labelled], slots[labelled]
-        ),
+        expectation=fit_expectation(loss, prediction[labelled], label, slots[labelled]),
         inputs=sketch(sorted_columns(reference.inputs.matrix)),
         shap=sketch(sorted_columns(one_number(shap))),
         predictions=sketch(sorted_columns(prediction[reference.scored])),
-        unmixing=(np.linalg.inv(gram) * own).astype(np.float32),
+        unmixing=_unmixing(shap),
+        usual_errors=usual_errors(slots[labelled], errors(loss.residual(output, label), output)),
     )
+
+
+def _unmixing(shap: np.ndarray) -> np.ndarray:
+    """A ridge regression on all SHAP values, with each coefficient scaled back to a covariance."""
+    centred = (shap - shap.mean(axis=0)).transpose(1, 0, 2).reshape(shap.shape[1], -1)
+    gram = (centred @ centred.T).astype(float)
+    own = np.diag(gram) * (1 + RIDGE) + 1e-9 * (gram.max() or 1)
+    np.fill_diagonal(gram, own)
+    return (np.linalg.inv(gram) * own).astype(np.float32)
 
 
 def one_number(shap: np.ndarray) -> np.ndarray:

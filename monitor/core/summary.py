@@ -3,12 +3,11 @@
 `stats`, by input column: `counts` (by slot), `infinite`, `unreadable`, `commonest`, `pairs`,
 `input_drift`, `shap_by_slot`. By feature: `shap_mean`, `shap_size`, `shap_drift`. Of the whole:
 `prediction_drift`, `decided`, `unscored`, `compared`, `mismatched`. With labels: `judged_rows`,
-`loss_variance`, `bias`, `confusion`, and by feature `share_variance` and `misdirection`; a name
-ending in `_variance` is the variance between rows.
+`bias`, `confusion`, by feature `misdirection`, and by column `misfit`. A name that ends in `_variance`
+is the variance between rows of the loss, the bias, a share or a misdirection.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -16,9 +15,9 @@ import numpy as np
 
 from monitor.core import distances
 from monitor.core.bins import SLOTS, count_slots
+from monitor.core.harm import with_loss
 from monitor.core.metrics import (
     METRICS,
-    Metrics,
     class_weights,
     classifier_metrics,
     confusion,
@@ -31,8 +30,6 @@ from monitor.core.values import distinct
 from monitor.core.window import MIN_ROWS, Window
 
 MAX_GROUPS = 30
-BLOCK_CELLS = 200_000
-VARIANCE_ROWS = 1000
 
 
 def summarise(
@@ -46,43 +43,33 @@ def summarise(
     slots = series.profile.bins.assign(rows.inputs)
     stats = _input_stats(rows, series, slots)
     window = Window(start, end, len(rows), metrics=dict.fromkeys(METRICS), stats=stats)
-    scored = rows.scored & (rows.weight > 0)
-    stats["unscored"] = int(np.count_nonzero(~rows.scored))
     if len(rows) < MIN_ROWS:
         window.notes.append(f"Too small to judge: under {MIN_ROWS} rows.")
     if stats["unscored"]:
         window.notes.append(f"The model could not score {stats['unscored']} rows.")
+    scored = rows.scored & (rows.weight > 0)
     if not scored.any():
         return window
-    loss = series.baseline.loss
-    own = loss.prediction(rows.explained.output)
+
+    own = series.baseline.loss.prediction(rows.explained.output)
     served = own if rows.logged is None else np.where(np.isfinite(rows.logged), rows.logged, own)
     stats |= _agreement(rows, own, series) | _shap_stats(rows, series, slots)
-    stats["prediction_drift"] = distances.of_numbers(
-        distances.sorted_columns(served[scored]), series.profile.predictions
-    )
-    expected = series.profile.expectation.metrics(
-        loss, served[scored], rows.weight[scored], stats["counts"], threshold
-    )
-    window.metrics.update({f"expected_{name}": value for name, value in expected.items()})
-    if loss.classifies:
-        stats["decided"] = confusion(per_class(served[scored]), rows.weight[scored, None], threshold)[0]
-    if (labelled := rows.has_label & scored).any():
-        window.metrics.update(_metrics(rows, labelled, served, series, threshold, stats))
-        if np.ptp(rows.label[labelled]) == 0:
-            window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
-        window = _with_loss(window, rows, labelled, series)
+    _add_predictions(window, series, served[scored], rows.weight[scored], threshold)
+
+    labelled = rows.has_label & scored
+    if labelled.any():
+        _add_metrics(window, series, served[labelled], rows.label[labelled], rows.weight[labelled], threshold)
+        window = with_loss(window, rows, labelled, slots, series)
     else:
         window.notes.append("No labels yet.")
-    groups = {
-        column: {
-            value: summarise(rows[members], series, start, end, threshold)
-            for value, members in _largest_groups(rows, column)
-        }
-        for column in group_columns
-        if column in rows.table.column_names
-    }
-    return replace(window, groups=groups)
+
+    for column in group_columns:
+        if column in rows.table.column_names:
+            window.groups[column] = {
+                value: summarise(rows[members], series, start, end, threshold)
+                for value, members in _largest_groups(rows, column)
+            }
+    return window
 
 
 def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> dict[str, Any]:
@@ -93,6 +80,7 @@ def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> dict[str, Any
     drift[[feature.levels is not None for feature in series.features], 3:] = np.nan
     return {
         "counts": counts.astype(np.int32),
+        "unscored": int(np.count_nonzero(~rows.scored)),
         "infinite": np.isinf(ordered).sum(axis=1),
         "unreadable": rows.inputs.unreadable,
         "unseen": {series.features[i].name: names[:5] for i, names in rows.inputs.unseen.items()},
@@ -136,87 +124,35 @@ def _shap_stats(rows: Rows, series: Series, slots: np.ndarray) -> dict[str, Any]
     }
 
 
-def _metrics(
-    rows: Rows,
-    labelled: np.ndarray,
-    served: np.ndarray,
+def _add_predictions(
+    window: Window, series: Series, served: np.ndarray, weight: np.ndarray, threshold: float
+) -> None:
+    """What the predictions say before any label comes."""
+    loss, profile, stats = series.baseline.loss, series.profile, window.stats
+    stats["prediction_drift"] = distances.of_numbers(distances.sorted_columns(served), profile.predictions)
+    expected = profile.expectation.metrics(loss, served, weight, stats["counts"], threshold)
+    window.metrics.update({f"expected_{name}": value for name, value in expected.items()})
+    if loss.classifies:
+        stats["decided"] = confusion(per_class(served), weight[:, None], threshold)[0]
+
+
+def _add_metrics(
+    window: Window,
     series: Series,
+    served: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray,
     threshold: float,
-    stats: dict[str, Any],
-) -> Metrics:
-    served, label, weight = served[labelled], rows.label[labelled], rows.weight[labelled]
-    if not series.baseline.loss.classifies:
-        return regression_metrics(served[:, 0], label, weight)
-    chance = per_class(served)
-    truth = class_weights(label, weight, chance.shape[1])
-    stats["confusion"] = confusion(chance, truth, threshold)
-    errors = regression_metrics(served[:, 0], label, weight) if served.shape[1] == 1 else {}
-    return errors | classifier_metrics(chance, truth, threshold)
-
-
-def _with_loss(window: Window, rows: Rows, labelled: np.ndarray, series: Series) -> Window:
-    baseline, label = series.baseline, rows.label[labelled]
-    output, share = rows.explained.output[labelled], _shares_of(rows.weight[labelled])
-    loss, residual = baseline.loss.value(output, label), baseline.loss.residual(output, label)
-    mean, base, bias = float(share @ loss), float(share @ baseline.base(label)), share @ residual
-    if not np.isfinite(mean - base):
-        window.notes.append("The loss is not finite.")
-        return window
-    window.stats.update(
-        loss_variance=float(share @ (loss - mean) ** 2),
-        bias=bias,
-        bias_variance=share @ (residual - bias) ** 2,
-    )
-    window = replace(window, labelled=len(label), loss=mean, base_loss=base)
-    judged = labelled & rows.has_shap
-    if not judged.any():
-        return window
-    contributions, stats = _harm(rows, judged, series)
-    window.stats.update(stats)
-    # A sample's shares miss the window's known total, and float32 loses a little too. Each feature
-    # takes the part of the gap that it varies with, which also makes the estimate more precise.
-    part = window.stats.pop("with_total")
-    part = part if part.sum() > 0 else np.abs(contributions) + 1e-300
-    gap = mean - base - contributions.sum()
-    return replace(window, contributions=contributions + gap * part / part.sum())
-
-
-def _harm(rows: Rows, judged: np.ndarray, series: Series) -> tuple[np.ndarray, dict[str, Any]]:
-    """Mean shares of the loss, and *misdirection*: how far each feature pushes against the residual.
-
-    When only the population moves, residuals stay uncorrelated with every feature's SHAP values.
-    When a feature loses its meaning, its push points the wrong way.
-    """
-    explained = rows.explained if judged.all() else rows.explained[judged]
-    label, share = rows.label[judged], _shares_of(rows.weight[judged])
-    residual = series.baseline.loss.residual(explained.output, label)
-    residual = residual - share @ residual
-    features, unmixing = len(series.names), series.profile.unmixing
-    mean, square, with_total, push, centre = np.zeros((5, features, residual.shape[1]))
-    step = max(1, BLOCK_CELLS // features)
-    for block in (slice(at, at + step) for at in range(0, len(label), step)):
-        shares = series.baseline.shares(explained[block], label[block])
-        shap, own = explained.shap[block].astype(float), share[block]
-        mean[:, 0] += own @ shares
-        square[:, 0] += own @ shares**2
-        with_total[:, 0] += (own * shares.sum(axis=1)) @ shares
-        for output in range(residual.shape[1]):
-            push[:, output] -= (own * residual[block, output]) @ shap[..., output]
-            centre[:, output] += own @ shap[..., output]
-    some = slice(None, None, -(-len(label) // VARIANCE_ROWS))
-    pushes = ((explained.shap[some] - centre) * residual[some, None]).sum(axis=2)
-    shares = mean[:, 0]
-    return shares, {
-        "judged_rows": 1 / float(share @ share),
-        "share_variance": np.maximum(square[:, 0] - shares**2, 0),
-        "with_total": with_total[:, 0] - shares * shares.sum(),
-        "misdirection": push.sum(axis=1) @ unmixing,
-        "misdirection_variance": (pushes.astype(np.float32) @ unmixing).var(axis=0, dtype=float),
-    }
-
-
-def _shares_of(weight: np.ndarray) -> np.ndarray:
-    return weight / weight.sum()
+) -> None:
+    if served.shape[1] == 1:
+        window.metrics.update(regression_metrics(served[:, 0], label, weight))
+    if series.baseline.loss.classifies:
+        chance = per_class(served)
+        truth = class_weights(label, weight, chance.shape[1])
+        window.stats["confusion"] = confusion(chance, truth, threshold)
+        window.metrics.update(classifier_metrics(chance, truth, threshold))
+    if np.ptp(label) == 0:
+        window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
 
 
 def _largest_groups(rows: Rows, column: str) -> list[tuple[str, np.ndarray]]:

@@ -24,7 +24,11 @@ _SHORT_DATE = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b\.?,?(.*)$"
 _WHOLE_DATE = re.compile(
     r"^\d{4}[-/.]\d\d?[-/.]\d|^\d{8}T|(?=.*[a-z]{3})(?=.*\b\d\d?(st|nd|rd|th)?\b.*\b\d{2,4}\b)", re.I
 )
-_HAS_ZONE = r"(?i)\d:?\d\d(?:[.,]\d+)? ?(?:[ap]m )?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
+_HAS_ZONE = (
+    r"(?i)\d:\d\d(?:[.,]\d+)? ?(?:[ap]m )?(?:z|utc|gmt|[+-]\d\d?(?::?\d\d)?)(?: \d{4})?$|^\d{8}T.*[z+-]"
+)
+# Beside an offset, a zone's name adds nothing; and the parser would turn the sign of "GMT+1" around.
+_BESIDE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)|(?<=[+-]\d{4}) (?:[A-Z]{3,5}|\(.*\))$|\[[\w/+-]+\]$")
 
 
 def read_times(
@@ -77,7 +81,7 @@ def _from_text(column: pa.Array, zone: ZoneInfo, order: Order) -> tuple[np.ndarr
         with suppress(pa.ArrowInvalid):
             return _micros(column.cast(kind).to_pandas(), zone), order
     values, positions = distinct(column)
-    text = pd.Series(values, dtype=str).str.strip()
+    text = pd.Series(values, dtype=str).str.strip().str.replace(_BESIDE_OFFSET, "", regex=True)
     micros = _from_numbers(as_numbers(pa.array(text))[0], zone)
     parts = text.str.extract(_SHORT_DATE).dropna()
     if len(parts):
@@ -87,7 +91,7 @@ def _from_text(column: pa.Array, zone: ZoneInfo, order: Order) -> tuple[np.ndarr
         text[parts.index] = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]
     # The lenient parser would fill in today's date for whatever is left out.
     dated = np.array([bool(_WHOLE_DATE.search(value)) for value in text], bool)
-    zoned = (text.str.contains(":") & text.str.contains(_HAS_ZONE)).to_numpy(bool)
+    zoned = text.str.contains(_HAS_ZONE).to_numpy(bool)
     for layout in ("ISO8601", "mixed"):
         for aware in (False, True):
             todo = dated & (zoned == aware) & (micros == NO_TIME)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from monitor.core.window import Window
+from monitor.core.window import MIN_ROWS, Window
 from monitor.core.windowing import Windowing
 
 MAX_POINTS = 370
@@ -51,37 +51,47 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
     rows = np.array([window.rows for window in windows], float)
     labelled = np.array([window.labelled for window in windows], float)
 
+    # A point with a handful of rows, such as a window that has just begun, would dwarf the others.
+    row_totals, label_totals = np.bincount(point, rows, count), np.bincount(point, labelled, count)
+    by_rows, by_labels = rows * _telling(row_totals)[point], labelled * _telling(label_totals)[point]
+
     def mean(values: Sequence[float | None], weight: np.ndarray) -> np.ndarray:
         numbers = np.array(values, float)
         weight = np.where(np.isnan(numbers), 0, weight)
-        with np.errstate(invalid="ignore"):
-            return np.bincount(point, np.nan_to_num(numbers) * weight, count) / np.bincount(
-                point, weight, count
-            )
+        return np.bincount(point, np.nan_to_num(numbers) * weight, count) / _or_nan(
+            np.bincount(point, weight, count)
+        )
 
-    position = {name: None for names, _ in parts for name in names}
-    position_of = {name: at for at, name in enumerate(position)}
-    shares, weights, at = np.zeros((count, len(position))), np.zeros(count), 0
-    for names, own in parts:
-        totals = np.zeros((count, len(names)))
-        for window, place in zip(own, point[at : (at := at + len(own))], strict=True):
-            if window.contributions is not None:
-                totals[place] += window.labelled * window.contributions
-                weights[place] += window.labelled
-        shares[:, [position_of[name] for name in names]] += totals
-    keys = dict.fromkeys(k for _, own in parts if own for k in (*own[-1].metrics, *own[0].metrics))
+    names = list(dict.fromkeys(name for own, _ in parts for name in own))
+    position = {name: at for at, name in enumerate(names)}
+    places = [np.array([position[name] for name in own]) for own, _ in parts]
+    columns = [own for own, (_, its_windows) in zip(places, parts, strict=True) for _ in its_windows]
+    shares, weights = np.zeros((count, len(names))), np.zeros(count)
+    for window, at, own, weight in zip(windows, point, columns, by_labels, strict=True):
+        if window.contributions is not None:
+            shares[at, own] += weight * window.contributions
+            weights[at] += weight
+
+    metrics = dict.fromkeys(name for _, own in parts if own for name in (*own[-1].metrics, *own[0].metrics))
     return Trace(
         windowing,
-        list(position),
-        [first + step * index for index in range(count + 1)],
-        np.bincount(point, rows, count),
-        np.bincount(point, labelled, count),
-        mean([window.loss for window in windows], labelled),
-        shares / np.where(weights > 0, weights, np.nan)[:, None],
-        {
-            name: mean(
-                [w.metrics.get(name) for w in windows], rows if name.startswith("expected_") else labelled
-            )
-            for name in keys
+        names,
+        starts=[first + step * index for index in range(count + 1)],
+        rows=row_totals,
+        labelled=label_totals,
+        loss=mean([window.loss for window in windows], by_labels),
+        shares=shares / _or_nan(weights)[:, None],
+        metrics={
+            name: mean([w.metrics.get(name) for w in windows], by_rows if "expected_" in name else by_labels)
+            for name in metrics
         },
     )
+
+
+def _telling(totals: np.ndarray) -> np.ndarray:
+    """Flags for the points to draw. Where most are small, all are drawn."""
+    return (totals >= MIN_ROWS) | (2 * np.count_nonzero(totals >= MIN_ROWS) < np.count_nonzero(totals))
+
+
+def _or_nan(weights: np.ndarray) -> np.ndarray:
+    return np.where(weights > 0, weights, np.nan)

@@ -14,6 +14,7 @@ from monitor.core.blocks import Link
 from monitor.core.errors import NotApplicable
 from monitor.core.incidents import Incident
 from monitor.core.inputs import Inputs
+from monitor.core.metrics import Metrics, class_weights, classifier_metrics, per_class, regression_metrics
 from monitor.core.row_story import UNITS
 from monitor.core.rows import ID, Rows
 from monitor.core.series import Series, one_number
@@ -21,6 +22,13 @@ from monitor.core.status import Status
 from monitor.core.trace import Trace
 from monitor.core.window import MIN_ROWS, Window
 from monitor.core.windowing import Windowing
+
+TITLES = {
+    "reference": "reference",
+    "now": "period",
+    "before": "time before the onset",
+    "after": "time since the onset",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,11 @@ class Period:
     load_windows: Callable[[], Sequence[Window]]
     load_totals: Callable[[], Sequence[Window]]
 
+    @property
+    def title(self) -> str:
+        """For sentences; `name` is for legends."""
+        return TITLES[self.name]
+
     @cached_property
     def sample(self) -> Rows | None:
         return self.load_rows()
@@ -38,13 +51,13 @@ class Period:
     def rows(self) -> Rows:
         """A seeded, bounded sample in which every row has SHAP values."""
         if self.sample is None or len(self.sample) < MIN_ROWS:
-            raise NotApplicable(f'Too few rows are stored for "{self.name}".')
+            raise NotApplicable(f"This needs more rows than the {self.title} has.")
         return self.sample
 
     @cached_property
     def labelled(self) -> Rows:
         if np.count_nonzero(self.rows.has_label) < MIN_ROWS:
-            raise NotApplicable(f'This needs labels, and "{self.name}" has too few.')
+            raise NotApplicable(f"This needs more labels than the {self.title} has.")
         return self.rows[self.rows.has_label]
 
     @cached_property
@@ -117,6 +130,14 @@ class View:
         prediction = self.series.baseline.loss.prediction(rows.explained.output)
         actual = rows.label if prediction.shape[1] == 1 else 1.0 * (rows.label == self.focus)
         return prediction[:, self.focus], actual
+
+    def metrics(self, prediction: np.ndarray, rows: Rows) -> Metrics:
+        """Of (rows, outputs) predictions for labelled rows."""
+        if not self.series.baseline.loss.classifies:
+            return regression_metrics(prediction[:, 0], rows.label, rows.weight)
+        chance = per_class(prediction)
+        truth = class_weights(rows.label, rows.weight, chance.shape[1])
+        return classifier_metrics(chance, truth, self.settings["threshold"])
 
     def shares(self, rows: Rows) -> np.ndarray:
         return self.series.baseline.shares(rows.explained, rows.label)

@@ -35,6 +35,11 @@ class Window:
         return self.start.year > 1970
 
 
+def of_group(windows: Sequence[Window], column: str, value: str) -> list[Window]:
+    """One segment's part of each window that has it."""
+    return [window.groups[column][value] for window in windows if value in window.groups.get(column, {})]
+
+
 def mismatched(differing: int, compared: int) -> bool:
     """Whether more than a few logged predictions differ from the loaded model's."""
     return differing >= max(5, 0.02 * compared)

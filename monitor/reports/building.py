@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from monitor.config import build
 from monitor.contracts import Section
-from monitor.core.blocks import Block, Text
+from monitor.core.blocks import Block, Text, checked
 from monitor.core.errors import NotApplicable, describe
 from monitor.core.view import View
 from monitor.registry import installed
@@ -51,7 +51,7 @@ def load_sections(wanted: Sequence[Any] | None, folder: Path) -> list[tuple[str,
 
 def build_part(name: str, section: Section, view: View) -> Part:
     try:
-        blocks = section.build(view)
+        blocks = checked(list(section.build(view)))
     except NotApplicable as reason:
         blocks = [Text(f"Does not apply. {reason}", note=True)]
     except Exception as error:
@@ -63,13 +63,12 @@ def build_part(name: str, section: Section, view: View) -> Part:
 
 def build_report(viewer: Viewer, sections: Sequence[tuple[str, Section]], period: timedelta) -> Report:
     settings = viewer.job.settings
-    title, made = f"Model report: {settings.name}", datetime.now(UTC).astimezone(settings.timezone)
+    title = f"Model report: {settings.name}"
+    made = f"{datetime.now(settings.timezone):%Y-%m-%d %H:%M %Z}"
     try:
         view = viewer.view(period, shown=max(PERIODS_SHOWN * period, 30 * settings.window))
     except NotApplicable as reason:
-        return Report(
-            title, f"Made {made:%Y-%m-%d %H:%M %Z}", [Part("summary", "Summary", [Text(str(reason))])]
-        )
+        return Report(title, f"Made {made}", [Part("summary", "Summary", [Text(str(reason))])])
     first, last = (view.windowing.show(t) for t in (view.span[0], view.span[1] - timedelta(seconds=1)))
-    subtitle = f"{first} to {last} \N{MIDDLE DOT} made {made:%Y-%m-%d %H:%M %Z}"
+    subtitle = f"{first} to {last} \N{MIDDLE DOT} made {made}"
     return Report(title, subtitle, [build_part(name, section, view) for name, section in sections])

@@ -41,11 +41,11 @@ class Database:
             require("psycopg", "postgres")
             # Without these a server that vanishes would hold a poll for hours.
             limits = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
-            # Compiling a look-up of many ids takes longer than running it, and a plan that was
-            # prepared while a table was small would scan it once it is large.
-            tuning = {"options": f"-c jit=off {address.query.get('options', '')}", "prepare_threshold": None}
+            # A plan that was prepared while a table was small would scan it once it is large.
+            arguments = limits | {"prepare_threshold": None}
             address = address.set(drivername="postgresql+psycopg")
-            self.engine = create_engine(address, connect_args=limits | tuning, pool_pre_ping=True, **options)
+            self.engine = create_engine(address, connect_args=arguments, pool_pre_ping=True, **options)
+            event.listen(self.engine, "connect", _set_up_postgresql)
         else:
             raise InputError("database must be a sqlite:/// file or a postgresql:// URL.")
         # SQLite has one writer at a time; threads that queue here take turns, and do not poll.
@@ -140,3 +140,10 @@ def _set_up_sqlite(durable: bool, connection: Any, record: Any) -> None:
     synchronous = "synchronous=FULL" if durable else "synchronous=OFF"
     for pragma in ("page_size=32768", "journal_mode=WAL", synchronous, "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _set_up_postgresql(connection: Any, record: Any) -> None:
+    # Compiling a look-up of many ids takes longer than running it. As a start-up option, PgBouncer
+    # would refuse this.
+    connection.execute("SET jit = off")
+    connection.commit()

@@ -10,7 +10,7 @@ from datetime import datetime
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlalchemy import Connection, bindparam, delete, text
+from sqlalchemy import Connection, bindparam, delete, select, text
 from sqlalchemy.exc import IntegrityError
 
 from monitor.core.rows import ID, LABEL, TIME
@@ -44,6 +44,10 @@ def windows_of(connection: Connection, monitor: int, ids: pa.Array) -> np.ndarra
     query = text(f"SELECT {joined} FROM {_listed(connection)}")
     answer = connection.scalar(query, {"monitor": monitor, "ids": _as_json(ids)})
     return np.asarray(pc.split_pattern(pa.array([answer]), ",").values.cast(pa.int64()))
+
+
+def example(connection: Connection, monitor: int) -> str | None:
+    return connection.scalar(select(t.row_ids.c.id).filter_by(monitor_id=monitor).limit(1))
 
 
 def place(connection: Connection, monitor: int, ids: pa.Array, window: int) -> None:

@@ -1,6 +1,7 @@
 """Each model type from a file or endpoint, as monitor.yaml names it."""
 
 import json
+import os
 import pickle
 
 import catboost
@@ -8,7 +9,6 @@ import lightgbm
 import mlflow
 import pandas as pd
 import pytest
-import skl2onnx
 import skops.io
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
@@ -19,7 +19,11 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from monitor import testing
 from monitor.config import build
+from monitor.core.inputs import Feature, encode
+from monitor.core.values import table_of
+from monitor.registry import model_context
 from monitor.settings import PluginSettings
+from monitor_plugins.models.http import HttpModel
 from tests.world import FEATURES, model, model_inputs, stream
 
 TRAIN = stream(10, seed=11)
@@ -68,6 +72,12 @@ def as_pickle(folder, receiver):
 
 
 def as_onnx(folder, receiver):
+    # skl2onnx lags behind scikit-learn's releases; CI's versions agree.
+    skl2onnx = (
+        __import__("skl2onnx")
+        if os.environ.get("CI")
+        else pytest.importorskip("skl2onnx", exc_type=ImportError)
+    )
     from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 
     fitted = pipeline(LogisticRegression())
@@ -154,22 +164,33 @@ def test_code_in_a_model_file_runs_only_when_the_settings_allow_it(project, rece
     )
 
 
-def test_an_mlflow_alias_is_followed(project):
+@pytest.mark.parametrize("uri", ["models:/risk@live", "models:/risk/latest"])
+def test_a_moving_mlflow_name_is_followed_on_its_own_server(project, uri):
     tracking = f"sqlite:///{project.folder / 'mlflow.db'}"
-    client = mlflow.MlflowClient(tracking, tracking)
+    client, everyones = mlflow.MlflowClient(tracking, tracking), mlflow.get_tracking_uri()
     client.create_registered_model("risk")
-    project.configure(model={"type": "mlflow", "uri": "models:/risk@live", "tracking_uri": tracking})
+    project.configure(model={"type": "mlflow", "uri": uri, "tracking_uri": tracking})
     with project.daemon() as daemon:
         for day, depth in enumerate((1, 3)):
-            mlflow.xgboost.save_model(
-                model(depth=depth), folder := project.folder / str(depth), pip_requirements=[]
-            )
-            client.set_registered_model_alias(
-                "risk", "live", client.create_model_version("risk", str(folder)).version
-            )
+            folder = project.folder / str(depth)
+            mlflow.xgboost.save_model(model(depth=depth), folder, pip_requirements=[])
+            version = client.create_model_version("risk", str(folder)).version
+            client.set_registered_model_alias("risk", "live", version)
             project.log(stream(1, first_day=day, depth=depth))
             daemon.run_once()
     assert (daemon.errors, len({entry["series"] for entry in project.history()})) == ({}, 2)
+    assert mlflow.get_tracking_uri() == everyones
+
+
+@pytest.mark.parametrize("body", ["instances", "dataframe_split"])
+def test_an_endpoint_gets_numbers_to_their_last_digit(receiver, body):
+    receiver.answer = lambda sent: (200, [0.0, 0.0, 0.0])
+    rows = pd.DataFrame({"x": [0.1 + 0.2, 1.234567890123e-10, None], "kind": ["a", None, "b"]})
+    loaded = HttpModel(url=receiver.url, body=body).load(model_context("regression"))
+    loaded.output(encode([Feature("x"), Feature("kind", ("a", "b"))], table_of(rows)))
+    sent = receiver.bodies[0][body]
+    cells = sent["data"] if body == "dataframe_split" else [list(row.values()) for row in sent]
+    assert cells == [[0.1 + 0.2, "a"], [1.234567890123e-10, None], [None, "b"]]
 
 
 def test_rows_that_the_model_refuses_do_not_stop_the_others(project, receiver):

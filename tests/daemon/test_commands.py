@@ -6,6 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
+import skops.io
+from sklearn.linear_model import LogisticRegression
 
 from monitor import InputError
 from monitor.config import load_settings
@@ -101,7 +103,8 @@ def test_light_commands_import_nothing_heavy(ran, words):
     ("words", "message"),
     [
         (["history", "rsik"], 'No monitor "rsik". The closest is "risk".'),
-        (["explain", "risk", "nobody"], 'no explained row with the id "nobody"'),
+        (["explain", "risk", "nobody"], 'no explained row with the id "nobody". Its ids look like "100'),
+        (["init", "-c", "new.yaml", "--data", "postgresql://127.0.0.1:1/logs"], "a source of `type: sql`"),
         (["accept", "99"], "No incident 99"),
         (["silence", "1", "--for", "soon"], '"soon" is no length of time'),
         (["report", "risk", "--out", "r.html", "--sections", "sumary"], 'The closest is "summary"'),
@@ -137,6 +140,34 @@ def test_init_writes_settings_that_work(project, with_model):
     assert command(*words, cwd=project.folder).returncode == 0
     assert "exists" in command(*words, cwd=project.folder).stderr
     assert list(project.run().history()[-1]["contributions"])[:5] == FEATURES
+
+
+def test_init_finds_columns_by_their_values_where_names_say_nothing(project):
+    rows = stream(2)
+    verdict = rows["label"].map({0: "paid", 1: "defaulted"})
+    fitted = LogisticRegression().fit(rows[["debt", "income"]], verdict)
+    skops.io.dump(fitted, project.folder / "model.skops")
+    log = rows[["timestamp", "debt", "income", "noise"]].assign(
+        contract="c" + rows["id"].astype(str),
+        chance=fitted.predict_proba(rows[["debt", "income"]])[:, 1].round(3),
+        decided=fitted.predict(rows[["debt", "income"]]),
+        result=verdict,
+    )
+    log.to_csv(project.folder / "log.csv", index=False)
+    project.config.unlink()
+    assert command("init", "--data", "log.csv", "--model", "model.skops", cwd=project.folder).returncode == 0
+    [own] = load_settings(project.config).monitors
+    columns = own.columns
+    assert (own.name, columns.id, columns.prediction, columns.label) == (
+        "project",
+        "contract",
+        "chance",
+        "result",
+    )
+
+
+def test_the_history_points_at_the_share_that_rose(ran):
+    assert " plan +0." in command("history", "risk", cwd=ran.folder).stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from sqlalchemy import text
 
 from monitor import InputError, LossExplainer
 from monitor.polling import poll
+from monitor.steps import upsert
 from monitor.store.tables import metadata
 from tests.world import FEATURES, Project, model, same_history, scored, stream
 
@@ -248,3 +249,35 @@ def test_monitors_with_one_model_and_reference_share_its_tables(project):
         daemon.run_once()
     first, twin, other = (job.scorers[""].engine for job in daemon.jobs.values())
     assert (first is twin, first is other) == (True, False)
+
+
+def test_labels_whose_column_is_named_later_are_taken_from_the_stored_rows(tmp_path, stored):
+    rows = stream(3)
+    stored.configure(labels=None).log(rows.rename(columns={"label": "Defaulted"})).run()
+    assert [entry["labelled"] for entry in stored.history()] == [0, 0, 0]
+    stored.configure(columns={"prediction": "score", "label": "defaulted"}).run()
+    assert same_history(stored.run().history(), Project(tmp_path / "named").log(rows).run().history())
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, "id"), ("id", None), ("id", "request")])
+def test_other_ids_are_refused_because_rows_would_be_stored_twice(project, before, after):
+    rows = stream(2).assign(request=lambda own: "r" + own["id"].astype(str))
+    project.configure(labels=None, columns={"id": before}).log(rows).run()
+    project.configure(columns={"id": after}).run(fails="columns.id changed")
+    with project.daemon() as daemon:
+        daemon.rebuild(daemon.jobs["risk"], reread=True)
+    assert project.configure(columns={"id": before}).run().status().rows == len(rows)
+
+
+def test_an_id_column_that_was_only_renamed_is_followed(project):
+    project.configure(labels=None).log(stream(1)).run()
+    project.log(stream(1, first_day=1).rename(columns={"id": "request"}))
+    assert project.configure(columns={"id": "request"}).run().status().rows == 600
+
+
+def test_a_window_too_large_for_memory_is_refused_until_it_is_shortened(project, monkeypatch):
+    monkeypatch.setattr(upsert, "MAX_WINDOW_CELLS", 2000)
+    project.log(stream(1)[:100]).log(stream(1)[100:], labels=False).run(fails="Set a shorter `window`")
+    assert project.status().rows == 100
+    rebuild(project.configure(window="6h"))
+    assert [entry["rows"] for entry in project.history()] == [75] * 4

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from monitor import analyze, records
 from tests.world import FEATURES, Project, day_of, during, model, model_inputs, shuffled, stream, swapped
@@ -115,6 +116,7 @@ def test_outcomes_that_move_as_a_whole_page_with_no_culprit(project):
     assert pages(project.log(rows.assign(label=rows["label"].mask(lifted, 1))).run()) == [
         (None, ONSET, "open")
     ]
+    assert "moved above the predictions, by 0.1" in project.incidents("critical")[0]["summary"]
 
 
 def test_a_harder_population_is_no_fault(project):
@@ -234,4 +236,29 @@ def test_an_open_fault_does_not_hide_a_later_change_in_outcomes(project):
     rows = stream(42, 500, fault=during(ONSET, 99, "plan", swapped))
     lifted = (rows["day"] >= 33) & (np.random.default_rng(0).random(len(rows)) < 0.5)
     project.log(rows.assign(label=rows["label"].mask(lifted, 1))).run()
-    assert [(onset, state) for _, onset, state in pages(project)] == [(ONSET, "open"), (33, "open")]
+    assert pages(project) == [("plan", ONSET, "open"), (None, 33, "open")]
+
+
+def test_a_feature_that_has_all_but_stopped_pushing_is_named():
+    """A windfall is rare and decisive. In a hundredth of its unit it stays in range, and moves nothing."""
+
+    def rows(days, first_day):
+        own, rng = stream(days, 600, first_day=first_day), np.random.default_rng(days)
+        windfall = rng.lognormal(size=len(own)) * (rng.random(len(own)) < 0.08)
+        return own.assign(windfall=windfall, label=own["label"] | (windfall > rng.random(len(own))))
+
+    inputs, reference, live = ["debt", "income", "windfall"], rows(14, -14), rows(34, 0)
+    fitted = LogisticRegression(C=100).fit(reference[inputs], reference["label"])
+    live = during(ONSET, 99, "windfall", lambda column: column / 100)(live)
+    [page] = [i for i in analyze(fitted, reference, live).incidents if i["severity"] == "critical"]
+    assert page["culprits"][0]["feature"] == "windfall"
+    assert day_of(page["onset"]) == ONSET
+
+
+def test_a_twin_that_leaves_its_range_later_joins_the_open_page(project):
+    first, second = (
+        during(ONSET, 99, "debt", lambda debt: debt + 5),
+        during(30, 99, "income", lambda own: own - 5),
+    )
+    [page] = project.log(stream(38, 500, fault=lambda rows: second(first(rows)))).run().incidents("critical")
+    assert [culprit["feature"] for culprit in page["culprits"]] == ["debt", "income"]

@@ -146,12 +146,12 @@ def test_a_change_in_performance_warns_unless_a_page_explains_it(project, checks
     [
         (
             during(15, 20, "noise", lambda column: column + 99),
-            '"noise" is outside the reference\'s range in 100%',
+            '"noise" is outside the range of the reference in 100%',
         ),
         (during(15, 20, "noise", lambda column: column * 0), '"noise" holds one and the same value in 100%'),
         (
             lambda rows: rows[~rows["day"].between(15, 19) | (rows.index % 10 == 9)],
-            "had 30 rows where 300 to 300",
+            "30 in the window of 2024-03-23, where 300 to 300",
         ),
         (lambda rows: pd.concat([rows, rows[rows["day"].between(15, 19)][::4]]), "more than once, for 25%"),
     ],
@@ -273,3 +273,16 @@ def test_a_check_that_fails_resolves_nothing_and_stops_no_other(project):
         [("critical", 20, "open")],
     )
     assert found(project.run(), "data_quality") == [("warning", 5, "resolved")]
+
+
+def test_drift_names_inputs_that_moved_and_not_those_they_interact_with(project):
+    rows = stream(12, 1500, fault=during(8, 99, "income", lambda column: column + 9))
+    [incident] = project.log(rows, labels=False).run().incidents(check="drift")
+    assert [culprit["feature"] for culprit in incident["culprits"]] == ["income"]
+
+
+def test_a_long_gap_in_a_backlog_is_noted(project):
+    rows = stream(24, 100)
+    [gap] = project.log(rows[~rows["day"].between(12, 19)]).run().incidents(check="data_quality")
+    assert (gap["severity"], gap["state"]) == ("info", "resolved")
+    assert gap["summary"] == "There are no rows from 2024-03-16 until 2024-03-24."

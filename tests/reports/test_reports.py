@@ -6,10 +6,12 @@ from html import escape
 
 import docx
 import fsspec
+import numpy as np
 import pytest
 from sqlalchemy import update
 
 from monitor.contracts import Section
+from monitor.core.blocks import Chart, Facts, Table, Text
 from monitor.reports.building import build_report, load_sections
 from monitor.reports.formats import render
 from monitor.store.tables import report_runs
@@ -90,6 +92,31 @@ def test_a_section_that_fails_does_not_lose_the_report(ran):
         report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, timedelta(days=7))
     text = render(report, "md", "r.md")["r.md"].decode()
     assert re.search("(?s)This section failed: KeyError.*Does not apply.*The model is being hurt", text)
+
+
+@pytest.mark.parametrize(
+    "block", [Facts({"rows": 3}), Table(["a", "b"], [[1]]), Text(None), Chart("c", {"x": object()}), "text"]
+)
+def test_a_block_that_cannot_be_rendered_fails_only_its_own_section(ran, block):
+    class Odd(Section, frozen=True):
+        title = "Odd"
+
+        def build(self, view):
+            return [block]
+
+    with ran.daemon() as daemon:
+        sections = [("odd", Odd()), *load_sections(["summary"], ran.folder)]
+        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, timedelta(days=7))
+    text = render(report, "html", "r.html")["r.html"].decode()
+    assert re.search("(?s)This section failed: TypeError.*The model is being hurt", text)
+
+
+def test_a_window_with_a_handful_of_rows_is_counted_but_not_drawn(project):
+    with project.log(stream(4)[:902]).run().daemon() as daemon:
+        trace = Viewer(daemon.jobs["risk"], daemon.db).view().trace
+    assert trace.rows.tolist() == [300, 300, 300, 2]
+    for values in (trace.loss, trace.share("debt"), trace.metrics["expected_loss"]):
+        assert np.isnan(values).tolist() == [False, False, False, True]
 
 
 def test_missed_runs_make_one_report_which_is_stored_and_sent(stored, receiver, s3):

@@ -1,5 +1,7 @@
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 import confluent_kafka
 import pandas as pd
@@ -10,6 +12,7 @@ from monitor import InputError, testing
 from monitor.contracts import Request
 from monitor_plugins.sources.kafka import Kafka
 from monitor_plugins.sources.sql import Sql
+from tests.services import pooled
 from tests.world import Project, same_history, stream
 
 
@@ -136,3 +139,25 @@ def test_rows_with_no_fixed_place_need_an_id(project, engine):
     stream(1).to_sql("logs", engine)
     source = {"type": "sql", "url": str(engine.url), "table": "logs", "cursor": "index"}
     project.configure(predictions=source, labels=None, columns={"id": None}).run(fails="columns.id must name")
+
+
+def test_the_store_and_a_source_work_through_pgbouncer(tmp_path, project, postgres):
+    rows = stream(2)
+    with pooled(postgres.new_database()) as url:
+        rows.drop(columns="day").to_sql("scores", sa.create_engine(url, poolclass=sa.NullPool), index=False)
+        url = url.replace("postgresql:", "postgres:")
+        source = {"type": "sql", "url": url, "table": "scores", "cursor": "id"}
+        history = project.configure(predictions=source, labels=None, top={"database": url}).run().history()
+    assert same_history(history, Project(tmp_path / "files").log(rows).run().history())
+
+
+def test_a_slow_query_is_given_up_on(postgres):
+    query = "SELECT 1 AS id FROM pg_sleep(30)"
+    with pytest.raises(sa.exc.OperationalError, match="statement timeout"):
+        follow(Sql(url=postgres.new_database(), query=query, cursor="id", timeout="0.2s"), {})
+
+
+def test_a_sqlite_file_may_have_any_name(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "logs #1.db")) as connection:
+        pd.DataFrame({"id": [1]}).to_sql("logs", connection)
+    assert follow(Sql(url=f"sqlite:///{path}", table="logs", cursor="id"), {}) == [1]

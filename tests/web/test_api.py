@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from monitor import InputError
 from monitor.web import metrics
 from monitor.web.app import create_app, serving
+from monitor.web.exports import incidents_csv
 from tests.services import program
 from tests.world import Project, during, same_history, stream, swapped
 
@@ -69,6 +70,27 @@ def test_exports_cannot_start_a_formula(client):
         ]
         assert any(NAME in cell for cell in cells)
         assert not any(cell.startswith(("=", "@", "+")) for cell in cells)
+
+
+def test_each_line_of_the_incidents_export_has_every_cell(client):
+    entries = client.get("/api/v1/incidents").json()
+    entries.append(entries[0] | {"culprits": []})
+    entries.append(entries[0] | {"culprits": [{"loss_change": 0.5, "feature": "debt"}]})
+    header, *rows = csv.reader(io.StringIO(incidents_csv(entries).body.decode()))
+    assert {len(row) for row in rows} == {len(header)}
+    assert [row[-2:] for row in (header, *rows[-2:])] == [
+        ["feature", "loss_change"],
+        ["", ""],
+        ["debt", "0.5"],
+    ]
+
+
+def test_incidents_are_filtered_by_monitor_and_state(client):
+    def count(query):
+        return len(client.get(f"/api/v1/incidents?{query}").json())
+
+    assert count("monitor=risk") == count("state=open") + count("state=resolved") == count("") > 0
+    assert count("monitor=other") == 0
 
 
 def test_every_page_has_its_json_and_escapes_names(client):

@@ -50,9 +50,11 @@ def find_faults(
         suspects = [s for s in suspects if s not in related]
         if has_ended(evidence.deviations(signals)[onset:], np.array([s.size for s in signals])):
             continue
+        paged = timeline.position(incident.detected)
         young = sum(window.start >= incident.detected for window in history.windows) <= SETTLING
         revised = any(suspect.damaged for suspect in related) if blamed is None else young
-        if related and revised and timeline.first_live < onset:
+        # No revision may put the onset after the page.
+        if revised and related and timeline.first_live < onset and related[0].onset < paged:
             findings.append(_finding(incident.key, related, evidence, history))
         else:
             findings.append(_refreshed(incident, own, related, evidence, history))
@@ -82,8 +84,10 @@ def _is_part_of(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
     # An echo is as old as the fault, however long it took to stand out from the noise.
     if step_score(evidence.deviations(suspect.signals), fault.onset, suspect.onset) < OWN_STEP:
         return True
-    if suspect.damaged or fault.feature is None:
+    if fault.feature is None:
         return False
+    if suspect.damaged:
+        return _follows_its_twin(suspect, fault, evidence)
 
     def growth(values: np.ndarray) -> float:
         return values[suspect.onset :].mean() - values[fault.onset : suspect.onset].mean()
@@ -92,6 +96,13 @@ def _is_part_of(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
     shares, loss = evidence.tracks["share"].values, evidence.tracks["loss"].values
     own = growth(loss[:, 0]) / 3 if suspect.feature is None else growth(shares[:, suspect.feature])
     return bool(own < growth(shares[:, fault.feature]))
+
+
+def _follows_its_twin(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
+    """A column and the one that says most about it have both left their range, one after the other."""
+    closest = evidence.series.profile.pairs.closest
+    twins = {closest(signal.index) for signal in fault.signals if signal.kind == "novel"}
+    return any(signal.kind == "novel" and signal.index in twins for signal in suspect.signals)
 
 
 def _is_new_break(suspect: Suspect, fault: Suspect, evidence: Evidence) -> bool:
@@ -137,7 +148,8 @@ def _refreshed(
         return incident.as_finding()
     today = measured(finding, own, evidence, history.windowing)
     if today.culprits and (today.culprits[0].loss_change or 0) <= 0:
-        return replace(finding, summary=finding.summary.removesuffix(FADED) + FADED)
+        summary = finding.summary.removesuffix(FADED) + FADED
+        return replace(finding, summary=summary, evidence=finding.evidence | {"faded": True})
     return today
 
 

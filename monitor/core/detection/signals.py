@@ -7,6 +7,7 @@ import numpy as np
 from monitor.core.bins import MISSING, NOVEL
 from monitor.core.detection.noise import Track
 from monitor.core.history import gather
+from monitor.core.misfit import recurring
 from monitor.core.series import Series
 from monitor.core.window import Window
 
@@ -20,13 +21,15 @@ PLAIN = ("missing", "novel", "stuck")
 
 
 def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
-    """By feature: its share of the loss, and its misdirection."""
-    rows = gather(windows, "judged_rows")
+    """By feature, its share of the loss and its misdirection. By input column, its misfit."""
+    judged, labelled = gather(windows, "judged_rows"), gather(windows, lambda window: window.labelled)
     shares = gather(windows, lambda window: window.contributions)
     misdirection = gather(windows, "misdirection"), gather(windows, "misdirection_variance")
+    misfit = recurring(gather(windows, "misfit")) / np.sqrt(labelled)[:, None]
     return {
-        "share": Track(shares, gather(windows, "share_variance"), rows),
-        "misdirection": Track(*misdirection, rows),
+        "share": Track(shares, gather(windows, "share_variance"), judged),
+        "misdirection": Track(*misdirection, judged),
+        "misfit": Track(misfit, np.ones(misfit.shape), labelled),
     }
 
 

@@ -19,9 +19,13 @@ HARM_WITH_DAMAGE = 1.7
 HARM_WITH_DOUBTFUL_DAMAGE = 3.0
 # Damage that was there from the first live window must be this many times larger to count.
 FROM_THE_START = 3
-# Damage counts from somewhat below the bar, since harm must come with it. Misdirection alone must
-# pass the bar by a little, since that is a second chance of a false alarm.
-DAMAGE_BELOW_BAR, ALONE_ABOVE_BAR = 1.3, 0.3
+# Damage counts from somewhat below the bar, since harm must come with it. Misdirection or misfit alone
+# must pass the bar by a little, since each is another chance of a false alarm.
+DAMAGE_BELOW_BAR, MISLED_ABOVE_BAR, MISFIT_ABOVE_BAR = 1.3, 0.3, 1.0
+# A score that says little alone, but is enough to back another.
+TELLING = 3
+# When predictions are off as a whole, a feature is blamed only if it has this part of the rise in loss.
+MOST_OF_THE_RISE = 0.7
 FIRST = 1000  # a rank above any feature's
 
 
@@ -67,6 +71,8 @@ class _Weighing:
         self.early = ((live_before < MIN_BASELINE) & (timeline.first_live > 0))[:, None]
         self.rises = evidence.rises(lengths, self.early[:, 0])
         self.least_change = min_loss_change * self.rises["loss"].before
+        # Misfit is measured against the reference, so it needs live windows to compare with.
+        self.misfit = self._by_feature([self.rises["misfit"].score]) * ~self.early
 
     def features(self) -> list[Suspect]:
         share, misdirection = self.rises["share"], self.rises["misdirection"]
@@ -74,10 +80,12 @@ class _Weighing:
         damage = self._by_feature(by_column.values())
         plain = self._by_feature(by_column[kind] for kind in PLAIN)
 
-        fired = (share.size > self.least_change) & (self._harmed_and_damaged(damage) | self._misled())
+        meaning_lost = (self._misled() | self._misfits()) & ~self._moved_with_all()
+        fired = (share.size > self.least_change) & (self._harmed_and_damaged(damage) | meaning_lost)
         # The harm of a stuck column can fall on its correlates, which now push with nothing to offset.
         fired |= (plain > self.bar) & (share.size > 0) & (fired.any(axis=1) & (self.lengths <= 8))[:, None]
-        rank = np.where(fired, share.score + misdirection.score + 0.7 * damage + plain, -np.inf)
+        rank = share.score + misdirection.score + 0.5 * self.misfit + 0.7 * damage + plain
+        rank = np.where(fired, rank, -np.inf)
 
         found = []
         for feature in np.flatnonzero(fired.any(axis=0)).tolist():
@@ -88,6 +96,7 @@ class _Weighing:
                 for kind in DAMAGE
                 if by_column[kind][best, column] > self.bar - DAMAGE_BELOW_BAR
             ]
+            # Not misfit, which starts a window late and would shift the onset.
             harm = [("share", feature), ("misdirection", feature)]
             found.append(self._suspect(feature, best, rank[best, feature], harm + signs))
         return found
@@ -95,14 +104,12 @@ class _Weighing:
     def outcomes(self, features: list[Suspect]) -> list[Suspect]:
         """Outcomes moved as a whole: predictions are off in one direction, and the loss shows it."""
         loss, bias, known = self.rises["loss"], self.rises["bias"], self.evidence.known
-        hurts = (loss.score > 3) & (loss.size > 4 * self.least_change) & ~self.early
+        hurts = (loss.score > TELLING) & (loss.size > 4 * self.least_change) & ~self.early
         off = np.where(hurts & (bias.score > self.bar + 0.5), bias.score, 0)
         if not off.any():
             return []
         best, side = map(int, np.unravel_index(off.argmax(), off.shape))
-        # Every feature then seems a little misled, so one is blamed only if it stands out.
-        shares = self.rises["share"].size[best]
-        spread = np.delete(shares, known).max(initial=0) < (loss.size[best, 0] - shares[known].sum()) / 2
+        spread = not np.delete(self._has_most_of_the_rise()[best], known).any()
         first = spread and not any(one.damaged and one.feature not in known for one in features)
         return [self._suspect(None, best, FIRST if first else 0, [("loss", 0), ("bias", side)])]
 
@@ -124,7 +131,7 @@ class _Weighing:
     def _harmed_and_damaged(self, damage: np.ndarray) -> np.ndarray:
         """The two scores pass the bar together. Damage can supply most of that, but never all."""
         share = self.rises["share"].score
-        harm = np.maximum(np.maximum(share, self.rises["misdirection"].score), 0)
+        harm = np.maximum(share, self.rises["misdirection"].score).clip(0)
         doubtful = (self.lengths[:, None] <= 2) | self.early
         needed = np.where(doubtful, HARM_WITH_DOUBTFUL_DAMAGE, HARM_WITH_DAMAGE)
         credit = np.minimum(damage**2, self.bar**2 - needed**2)
@@ -133,10 +140,26 @@ class _Weighing:
     def _misled(self) -> np.ndarray:
         """A larger share alone is no fault: the population may have moved to harder rows."""
         share = self.rises["share"]
-        misled = (self.rises["misdirection"].score > self.bar + ALONE_ABOVE_BAR) & (share.score > 2)
+        misled = (self.rises["misdirection"].score > self.bar + MISLED_ABOVE_BAR) & (share.score > 2)
         # Against the reference alone, many features seem misled if it was the training data.
         stands_out = share.size > 0.6 * np.maximum(share.size, 0).sum(axis=1, keepdims=True)
         return misled & (~self.early | (stands_out & (share.after > 0)))
+
+    def _misfits(self) -> np.ndarray:
+        """Errors follow the values of a broken feature's correlates too, but less clearly."""
+        clearest = self.misfit >= 0.8 * self.misfit.max(axis=1, keepdims=True)
+        return (self.misfit > self.bar + MISFIT_ABOVE_BAR) & clearest & (self.rises["share"].score > 2)
+
+    def _moved_with_all(self) -> np.ndarray:
+        """When the labels change, every feature seems a little misled."""
+        biased = self.rises["bias"].score.max(axis=1, keepdims=True) > TELLING
+        return biased & ~self._has_most_of_the_rise()
+
+    def _has_most_of_the_rise(self) -> np.ndarray:
+        """Of the rise in the loss that open incidents do not account for."""
+        share = self.rises["share"].size
+        unexplained = self.rises["loss"].size - share[:, self.evidence.known].sum(axis=1, keepdims=True)
+        return share >= MOST_OF_THE_RISE * unexplained
 
     def _suspect(self, feature: int | None, length: int, rank: float, on: list[tuple[str, int]]) -> Suspect:
         """`length` is a position in `lengths`, and `on` lists (kind, index) of the signals."""

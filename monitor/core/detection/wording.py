@@ -11,7 +11,7 @@ from monitor.core.detection.suspects import Suspect
 from monitor.core.incidents import Culprit, Finding
 from monitor.core.windowing import Windowing
 
-FADED = " The change persists, but its cost has since faded; accept it if it is the new normal."
+FADED = " That cost later faded."
 
 
 def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: Windowing) -> Finding:
@@ -30,7 +30,7 @@ def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: 
     if culprits:
         change = culprits[0].loss_change or 0.0
         summary = (
-            f'"{culprits[0].feature}" has added {show(float(f"{change:.3g}"))} to the loss '
+            f'"{culprits[0].feature}" has added {_rounded(change)} to the loss '
             f"({change / max(loss_before, 1e-300):.1%} of its usual level) since {date}. "
             f"{' '.join(signs[:2]) or 'Its values look usual, but no longer mean what they did.'} "
             f"Overall loss went from {overall}."
@@ -38,20 +38,35 @@ def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: 
     else:
         summary = (
             f"The loss went from {overall} since {date}, and no single feature accounts for it. "
-            "Outcomes have moved against the predictions as a whole: check the labels."
+            f"{_bias(evidence, suspect.onset)}: check the labels."
         )
     if culprits[1:]:
         summary += " Also involved: " + ", ".join(f'"{c.feature}"' for c in culprits[1:]) + "."
-    facts = finding.evidence | {"loss_after": loss_after, "signs": signs}
+    facts = finding.evidence | {"loss_after": loss_after, "signs": signs, "faded": False}
     return replace(finding, summary=summary, culprits=culprits, evidence=facts)
+
+
+def _bias(evidence: Evidence, onset: int) -> str:
+    baseline, bias = evidence.series.baseline, evidence.tracks["bias"]
+    if baseline.outputs > 1 or baseline.loss.counts_sides:
+        return "Outcomes have moved against the predictions as a whole"
+    before, after = (
+        np.average(bias.values[part, 0], weights=bias.rows[part])
+        for part in (slice(onset), slice(onset, None))
+    )
+    side = "above" if after > before else "below"
+    return f"Outcomes have moved {side} the predictions, by {_rounded(abs(after - before))} on average"
+
+
+def _rounded(value: float) -> str:
+    return show(float(f"{value:.3g}"))
 
 
 def _sign(signal: Signal, evidence: Evidence, since: slice) -> str:
     series, values = evidence.series, evidence.tracks[signal.kind].values[since, signal.index]
     now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
     if signal.kind == "odd":
-        partners = series.profile.pairs.partners[signal.index]
-        partner = series.features[partners[series.profile.pairs.oddness[signal.index].any(axis=(1, 2))][0]]
+        partner = series.features[series.profile.pairs.closest(signal.index) or 0]
         return f'Its values no longer fit the rest of their rows, such as "{partner.name}".'
     change = f"{as_share(now):.0%} of rows, up from {as_share(signal.level):.0%}"
     return {

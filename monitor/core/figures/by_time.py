@@ -44,7 +44,8 @@ def _with_levels(view: View, title: str, values: np.ndarray, half: bool) -> Char
     style = {"color": c.INK, "strokeWidth": 1.5}
     level = c.mark("rule", levels, style, x=c.time(), x2={"field": "until"}, y=c.number("level", unit))
     spec = c.lines(c.data(time=trace.times, value=values, name=title), _time_axis(view), unit, height=170)
-    spec["layer"] += [level, *_events(view)]
+    # With no change point there may still be a slow climb, which one flat line would deny.
+    spec["layer"] += [level, *_events(view)] if len(bounds) > 2 else _events(view)
     if half:
         return Chart(title, spec, half=True)
     spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60}
@@ -107,7 +108,7 @@ def loss_change(view: View) -> Block:
     before, after = _mean_shares(view.before.totals), _mean_shares(view.after.totals)
     if before is None or after is None:
         period = view.before if before is None else view.after
-        return Text(f'"{period.name}" has no labels, so the loss cannot be compared.', note=True)
+        return Text(f"The {period.title} has no labels, so the loss cannot be compared.", note=True)
     names = [*view.series.names, "(mix of labels)"]
     start = view.before.name, float(before.sum())
     spec = c.waterfall(names, after - before, start, view.after.name, view.series.baseline.loss.title)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -52,9 +53,9 @@ class DataQuality(Check, frozen=True):
     volume_factor: float = Field(3, gt=1, description="How far rows may stray from their usual range.")
 
     def evaluate(self, history: History) -> list[Finding]:
-        findings = _volume(history, self.volume_factor)
+        findings = _volume(history, self.volume_factor) + _gap(history, self.volume_factor)
         if not big_enough(history.windows[-1], labels=False):
-            return findings + [i.as_finding() for key, i in history.open.items() if key != "volume"]
+            return findings + [i.as_finding() for key, i in history.open.items() if key in WORDS]
         windows = [*history.model.reference, *history.usable()]
         judged = (_judge(measure, windows, history) for measure in self._measures(windows, history.model))
         return findings + [finding for finding in judged if finding]
@@ -130,7 +131,9 @@ def _summary(kind: str, evidence: dict[str, dict[str, float]], last: Window, sin
     name, *others = evidence["shares"]
     examples = listed(value[:40] for value in last.stats["unseen"].get(name, [])[:3])
     summary = WORDS[kind].format(name=name, share=_percent(evidence["shares"][name]), examples=examples)
-    summary += f" since {since}; usually at most {_percent(evidence['usual'][name])}."
+    # Only windows that are wholly stuck are measured, so there is no usual share to give.
+    usual = "it usually varies" if kind == "stuck" else f"usually at most {_percent(evidence['usual'][name])}"
+    summary += f" since {since}; {usual}."
     return f"{summary} So too: {listed(others, most=5)}." if others else summary
 
 
@@ -146,11 +149,21 @@ def _volume(history: History, factor: float) -> list[Finding]:
         return []
     onset = incident.onset if incident else last.start
     summary = (
-        f"A window had {last.rows:,} rows where {low:,.0f} to {high:,.0f} are usual, "
-        f"since {history.windowing.show(onset)}."
+        f"Too {'few' if too_few else 'many'} rows since {history.windowing.show(onset)}: {last.rows:,} in "
+        f"the window of {history.windowing.show(last.start)}, where {low:,.0f} to {high:,.0f} are usual."
     )
     evidence = {"usual_rows": [low, high], "rows": last.rows}
     return [Finding("volume", "warning", summary, onset, evidence=evidence)]
+
+
+def _gap(history: History, factor: float) -> list[Finding]:
+    """Rows are back, so there is nothing to do. While they were away, `freshness` spoke."""
+    steps = [later.start - earlier.start for earlier, later in pairwise(history.windows)]
+    if len(steps) < 8 or steps[-1] <= factor * max(steps[:-1]) or history.shares_traffic:
+        return []
+    start, end = history.windows[-2].end, history.windows[-1].start
+    summary = f"There are no rows from {history.windowing.show(start)} until {history.windowing.show(end)}."
+    return [Finding("gap", "info", summary, start)]
 
 
 def _usual_rows(history: History, incident: Incident | None) -> Sequence[float] | None:

@@ -36,11 +36,8 @@ class Drift(Check, frozen=True):
         windows = [window for window in history.usable() if "shap_drift" in window.stats]
         if len(windows) < self.windows:
             return []
-        names = [
-            *(f.name for f in series.features),
-            *series.names,
-            *[PREDICTION] * len(series.profile.predictions),
-        ]
+        inputs = [feature.name for feature in series.features]
+        names = [*inputs, *series.names, *[PREDICTION] * len(series.profile.predictions)]
         distances = self._distances(windows, series)
         past = (distances > self._bar(windows, series)) & ~_follows_calendar(windows, series)
         moved = past[-self.windows :].all(axis=0)
@@ -51,19 +48,20 @@ class Drift(Check, frozen=True):
         pull = np.nan_to_num(gather(windows[-self.windows :], "shap_drift")[..., -1].mean(axis=0))
         weight = dict(zip(series.names, pull, strict=True))
         weight |= {f.name: pull[at] for f, at in zip(series.features, series.feature_of_column, strict=True)}
-        sizes: dict[str, float] = {}
-        for at in np.flatnonzero(moved):
-            sizes.setdefault(names[at], float(distances[-1, at]))
+        # SHAP values also move with the columns that they interact with, so inputs speak first.
+        told, words = moved.copy(), 'the effect of "{}"'
+        if moved[: len(inputs)].any():
+            told[len(inputs) : len(inputs) + len(series.names)], words = False, '"{}"'
+        sizes = {names[at]: float(distances[-1, at]) for at in np.flatnonzero(told)}
         ranked = sorted(sizes, key=lambda name: -weight.get(name, -1))
         onset = incident.onset if incident else run_start(windows, past[:, moved].any(axis=1))
-        shown = ", ".join(
-            f"{name if name == PREDICTION else chr(34) + name + chr(34)} ({sizes[name]:.2g})"
-            for name in ranked[:3]
-        )
+        shown = [
+            f"{name if name == PREDICTION else words.format(name)} ({sizes[name]:.2g})" for name in ranked[:3]
+        ]
         more = f" and {len(ranked) - 3} more" if ranked[3:] else ""
         summary = (
             f"Moved away from the reference since {history.windowing.show(onset)}, by "
-            f"{self.distance}: {shown}{more}. This alone is no sign of harm."
+            f"{self.distance}: {', '.join(shown)}{more}. This alone is no sign of harm."
         )
         culprits = [Culprit(name) for name in ranked[:20] if name != PREDICTION]
         evidence = {"moved": ranked[:100], self.distance: {name: sizes[name] for name in ranked[:20]}}

@@ -1,6 +1,5 @@
 """A model behind a scoring endpoint."""
 
-import json
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -9,6 +8,7 @@ from pydantic import Field, SecretStr
 
 from monitor.contracts import Duration, HttpUrl, ModelContext, ModelLoader
 from monitor.core.black_box import black_box
+from monitor.core.blocks import to_json
 from monitor.core.inputs import Inputs
 from monitor.core.model import Model
 
@@ -32,10 +32,7 @@ class HttpModel(ModelLoader, frozen=True):
         predictions = []
         with httpx.Client(headers=headers, timeout=self.timeout.total_seconds()) as client:
             for start in range(0, len(inputs), self.batch_rows):
-                frame = inputs[start : start + self.batch_rows].frame()
-                layout = {"orient": "split", "index": False}
-                layout = {"orient": "records"} if self.body == "instances" else layout
-                rows = json.loads(frame.to_json(double_precision=15, **layout))
+                rows = self._rows(inputs[start : start + self.batch_rows])
                 try:
                     response = client.post(self.url.get_secret_value(), json={self.body: rows})
                 except httpx.TransportError as error:
@@ -47,3 +44,9 @@ class HttpModel(ModelLoader, frozen=True):
                 answer = response.json()
                 predictions += answer["predictions"] if isinstance(answer, dict) else answer
         return predictions
+
+    def _rows(self, inputs: Inputs) -> Any:
+        # Not pandas' own JSON, which rounds: a value on a tree's threshold would change sides.
+        frame = inputs.frame()
+        rows = frame.to_dict("records") if self.body == "instances" else frame.to_dict("split", index=False)
+        return to_json(rows)

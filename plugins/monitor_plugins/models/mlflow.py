@@ -1,7 +1,12 @@
 """Models in an MLflow folder, run or registry."""
 
 import os
+import re
 import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +15,12 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from monitor.contracts import ModelContext, ModelLoader, require
 from monitor.core.black_box import black_box
 from monitor.core.errors import InputError
+from monitor.core.inputs import Inputs
 from monitor.core.model import Model
 from monitor_plugins.models.sklearn import require_trusted
 
 NATIVE_FLAVOURS = ("xgboost", "lightgbm", "catboost", "sklearn")
+_one_server = threading.RLock()
 
 
 class MLflow(ModelLoader, frozen=True):
@@ -30,8 +37,7 @@ class MLflow(ModelLoader, frozen=True):
         return uri if ":/" in uri else str((info.context or {}).get("folder", Path.cwd()) / uri)
 
     def load(self, context: ModelContext) -> Model:
-        mlflow = self._mlflow()
-        with tempfile.TemporaryDirectory() as scratch:
+        with self._at_its_server() as mlflow, tempfile.TemporaryDirectory() as scratch:
             try:
                 folder = mlflow.artifacts.download_artifacts(self._pinned(), dst_path=scratch)
                 saved = mlflow.models.Model.load(folder)
@@ -45,7 +51,7 @@ class MLflow(ModelLoader, frozen=True):
         schema = saved.get_input_schema()
         names = schema.input_names() if schema and schema.has_input_names() else None
 
-        def predict(inputs: Any) -> Any:
+        def predict(inputs: Inputs) -> Any:
             frame = inputs.frame()
             if names:  # pyfunc refuses a float where the signature says integer.
                 frame = frame.astype(dict(zip(names, schema.pandas_types(), strict=True)))
@@ -57,29 +63,46 @@ class MLflow(ModelLoader, frozen=True):
         described = Path(self.uri, "MLmodel")
         return str(described.stat().st_mtime_ns) if described.exists() else self._pinned()
 
-    def _pinned(self) -> str:
-        """The URI with an alias replaced by the version that it names now."""
-        name, _, alias = self.uri.removeprefix("models:/").partition("@")
-        if not (self.uri.startswith("models:/") and alias):
-            return self.uri
-        version = self._mlflow().MlflowClient().get_model_version_by_alias(name, alias).version
-        return f"models:/{name}/{version}"
-
-    def _refuse_code(self, flavour: dict[str, Any] | None, folder: Path) -> None:
-        if self.allow_pickle:
-            return
-        pickled = flavour is None or "pickle" in str(flavour.get("serialization_format"))
-        if pickled or (flavour or {}).get("code") or any(folder.rglob("*.pkl")):
-            raise InputError(f"Loading {self.uri} runs its code. To allow it, set `allow_pickle`.")
-        # MLflow trusts whatever types the model's own description lists.
-        types = (flavour or {}).get("skops_trusted_types") or []
-        require_trusted(types, self.trusted_types, self.uri)
-
-    def _mlflow(self) -> Any:
+    @contextmanager
+    def _at_its_server(self) -> Iterator[Any]:
+        """MLflow finds `models:/` by a global setting alone, and monitors may use two servers."""
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         mlflow = require("mlflow", "mlflow")
-        if self.tracking_uri:
-            mlflow.set_tracking_uri(self.tracking_uri.get_secret_value())
-        return mlflow
+        with _one_server:
+            usual = mlflow.get_tracking_uri()
+            mlflow.set_tracking_uri(self.tracking_uri.get_secret_value() if self.tracking_uri else usual)
+            try:
+                yield mlflow
+            finally:
+                mlflow.set_tracking_uri(usual)
+
+    def _pinned(self) -> str:
+        """The URI with an alias, a stage or `latest` replaced by the version that it names now."""
+        moving = re.fullmatch(r"models:/([^/]+)(?:@([^/@]+)|/(?!\d+$)([^/]+))", self.uri)
+        if not moving:
+            return self.uri
+        name, alias, stage = moving.groups()
+        with self._at_its_server() as mlflow:
+            client = mlflow.MlflowClient()
+        if alias:
+            return f"models:/{name}/{client.get_model_version_by_alias(name, alias).version}"
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Stages are deprecated.
+            newest = client.get_latest_versions(name, None if stage.lower() == "latest" else [stage])
+        if not newest:
+            raise InputError(f"The MLflow model {self.uri} has no version yet.")
+        return f"models:/{name}/{max(int(one.version) for one in newest)}"
+
+    def _refuse_code(self, flavour: dict[str, Any] | None, folder: Path) -> None:
+        if self.allow_pickle:
+            return
+        if (
+            flavour is None
+            or flavour.get("code")
+            or "pickle" in str(flavour.get("serialization_format"))
+            or any(folder.rglob("*.pkl"))
+        ):
+            raise InputError(f"Loading {self.uri} runs its code. To allow it, set `allow_pickle`.")
+        # MLflow trusts whatever types the model's own description lists.
+        require_trusted(flavour.get("skops_trusted_types") or [], self.trusted_types, self.uri)

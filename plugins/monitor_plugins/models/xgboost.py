@@ -1,6 +1,7 @@
 """XGBoost boosters and their scikit-learn wrappers, read from the library's JSON form."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -79,21 +80,13 @@ def _read(booster: Any, missing: float | None) -> Model:
     # How the intercept is stored differs between versions and objectives, so it is measured.
     probe = np.full((1, width), np.nan)
     at_probe = margin(probe)[0]
-    form: list[Ensemble] | Linear = []
+    form: list[Ensemble] | Linear
     if linear:
         form = Linear(np.reshape(body["weights"], (width + 1, -1))[:-1], at_probe)
     else:
-        count = body["iteration_indptr"][rounds]
-        weights = core.get("weight_drop") or [1.0] * count
-        for output, expected in enumerate(at_probe):
-            trees = [
-                _tree(tree, weight, output)
-                for tree, weight, owner in zip(body["trees"][:count], weights, body["tree_info"])  # noqa: B905
-                if owner == output or int(tree["tree_param"]["size_leaf_vector"]) > 1
-            ]
-            ensemble = Ensemble(trees, 0.0, np.float32)
+        form = [_ensemble(core, body, rounds, output) for output in range(len(at_probe))]
+        for ensemble, expected in zip(form, at_probe, strict=True):
             ensemble.offset += expected - ensemble.predict(probe)[0]
-            form = [*form, ensemble]  # type: ignore[misc]
 
     kinds = booster.feature_types or ["float"] * width
     levels: dict[int, tuple[Any, ...] | None] = {i: None for i in range(width) if kinds[i] != "c"}
@@ -102,13 +95,11 @@ def _read(booster: Any, missing: float | None) -> Model:
         if stored["values"] and "offsets" not in stored:
             levels[index] = tuple(stored["values"])
         elif stored["values"]:
-            # XGBoost 3.2 counts offsets in characters, and cuts the bytes at the last offset.
-            text = bytes(byte % 256 for byte in stored["values"]).decode(errors="ignore")
-            spans = list(pairwise(stored["offsets"]))
-            if len(text) == spans[-1][1]:
-                levels[index] = tuple(text[start:stop] for start, stop in spans)
+            data, spans = bytes(byte % 256 for byte in stored["values"]), list(pairwise(stored["offsets"]))
+            if data.isascii():
+                levels[index] = tuple(data[start:stop].decode() for start, stop in spans)
             else:
-                mend[index] = partial(_mend, text, spans)
+                mend[index] = partial(_non_ascii_levels, data, spans)
     gain = booster.get_score(importance_type="weight" if linear else "total_gain")
     names = booster.feature_names or [f"f{index}" for index in range(width)]
     return Model(
@@ -124,6 +115,18 @@ def _read(booster: Any, missing: float | None) -> Model:
         importance=np.array([np.abs(gain.get(name, 0.0)).sum() for name in names]),
         description=f"XGBoost {core['name']}, {objective}, {rounds} rounds",
     )
+
+
+def _ensemble(core: dict[str, Any], body: dict[str, Any], rounds: int, output: int) -> Ensemble:
+    count = body["iteration_indptr"][rounds]
+    # Dart's weights are beside the trees up to XGBoost 3.2, and among them later.
+    weights = core.get("weight_drop") or body.get("weight_drop") or [1.0] * count
+    trees = [
+        _tree(tree, weights[at], output)
+        for at, tree in enumerate(body["trees"][:count])
+        if body["tree_info"][at] == output or int(tree["tree_param"]["size_leaf_vector"]) > 1
+    ]
+    return Ensemble(trees, 0.0, np.float32)
 
 
 def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
@@ -147,6 +150,21 @@ def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
         value=value.astype(float) * weight,
         left_codes=dict(zip(tree["categories_nodes"], codes, strict=True)),
     )
+
+
+def _non_ascii_levels(
+    data: bytes, spans: list[tuple[int, int]], name: str, seen: list[str]
+) -> tuple[str, ...]:
+    """XGBoost 3.4 counts offsets in bytes. 3.2 counts characters, and cuts the bytes at the last offset.
+
+    A model takes on the version of the library that loads it, so the data must say which it was.
+    """
+    with suppress(UnicodeDecodeError):
+        names = tuple(data[start:stop].decode() for start, stop in spans)
+        telling = {value for value in seen if not value.isascii()}
+        if not telling or telling & set(names):
+            return names
+    return _mend(data.decode(errors="ignore"), spans, name, seen)
 
 
 def _mend(text: str, spans: list[tuple[int, int]], name: str, seen: list[str]) -> tuple[str, ...]:

@@ -12,4 +12,4 @@ class Log(Notifier, frozen=True):
 
     def send(self, message: Message) -> None:
         level = logging.WARNING if message.event == "opened" else logging.INFO
-        log.log(level, "%s. %s %s", message.title, message.text, message.link)
+        log.log(level, "%s - %s %s", message.title, message.text, message.link)

@@ -11,6 +11,7 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table
 from monitor.core.errors import NotApplicable
+from monitor.core.rows import Rows
 from monitor.core.view import View
 
 DOTS, PROFILE = 700, 8
@@ -32,56 +33,56 @@ class Cohorts(Section, frozen=True):
         members = [clusters.predict(own) for own in pushes]
         order = np.argsort(-np.bincount(members[-1], minlength=count), kind="stable")
         letters = np.array(list("ABCDEFG"))[np.argsort(order)]
-        some = np.random.default_rng(0).permutation(len(pushes[-1]))[:DOTS]
-        flat = PCA(2, random_state=0).fit(pooled).transform(pushes[-1][some])
-        colour = c.category("group", scale={"domain": sorted(letters.tolist())})
-        bare: c.Spec = {"axis": {"labels": False, "ticks": False, "grid": False}}
-        dots = c.data(x=flat[:, 0], y=flat[:, 1], group=letters[members[-1][some]])
-        plane = c.mark(
-            "circle",
-            dots,
-            {"size": 16},
-            x=c.number("x", None, **bare),
-            y=c.number("y", None, **bare),
-            color=colour,
-        )
-
-        centres, names = clusters.cluster_centers_[order], view.series.names
-        telling = np.argsort(-centres.std(axis=0), kind="stable")[:PROFILE]
-        glyphs = c.matrix(
-            [names[at] for at in telling],
-            letters[order].tolist(),
-            centres[:, telling].T,
-            "mean SHAP value",
-            signed=True,
-        )
-        for layer in glyphs["layer"]:
-            layer["encoding"]["x"]["axis"] = {"labelAngle": 0}
-        body = []
-        for group, centre in zip(order, centres, strict=True):
-            marked = np.argsort(-np.abs(centre))[:2]
-            row = [
-                letters[group],
-                ", ".join(f"{names[at]} {'up' if centre[at] > 0 else 'down'}" for at in marked),
-            ]
-            for (_, rows), own in zip(periods, members, strict=True):
-                labelled = rows[(own == group) & rows.has_label]
-                row += [f"{np.mean(own == group):.0%}", view.loss(labelled).mean() if len(labelled) else None]
-            body.append(row)
-        columns = [
-            "group",
-            "pushed by",
-            *(f"{what}, {name}" for name, _ in periods for what in ("rows", "loss")),
-        ]
         return [
-            Chart(
-                "Rows by their explanations",
-                c.layers(plane, height=220),
-                "SHAP values on their two main axes: near dots have like reasons.",
-                half=True,
+            _plane(pooled, pushes[-1], letters[members[-1]], sorted(letters.tolist())),
+            _profiles(view, clusters.cluster_centers_[order], letters[order].tolist()),
+            _table(
+                view,
+                periods,
+                members,
+                clusters.cluster_centers_,
+                dict(zip(order, letters[order], strict=True)),
             ),
-            Chart(
-                "Each group's profile", glyphs, "Mean SHAP values: orange raises the prediction.", half=True
-            ),
-            Table(columns, body),
         ]
+
+
+def _plane(pooled: np.ndarray, pushes: np.ndarray, groups: np.ndarray, letters: list[str]) -> Chart:
+    some = np.random.default_rng(0).permutation(len(pushes))[:DOTS]
+    flat = PCA(2, random_state=0).fit(pooled).transform(pushes[some])
+    x, y = (c.number(name, None, axis={"labels": False, "ticks": False, "grid": False}) for name in "xy")
+    dots = c.data(x=flat[:, 0], y=flat[:, 1], group=groups[some])
+    plane = c.mark(
+        "circle", dots, {"size": 16}, x=x, y=y, color=c.category("group", scale={"domain": letters})
+    )
+    caption = "SHAP values on their two main axes: near dots have like reasons."
+    return Chart("Rows by their explanations", c.layers(plane, height=220), caption, half=True)
+
+
+def _profiles(view: View, centres: np.ndarray, letters: list[str]) -> Chart:
+    telling = np.argsort(-centres.std(axis=0), kind="stable")[:PROFILE]
+    names = [view.series.names[at] for at in telling]
+    spec = c.matrix(names, letters, centres[:, telling].T, "mean SHAP value", signed=True)
+    for layer in spec["layer"]:
+        layer["encoding"]["x"]["axis"] = {"labelAngle": 0}
+    return Chart("Each group's profile", spec, "Mean SHAP values: orange raises the prediction.", half=True)
+
+
+def _table(
+    view: View,
+    periods: list[tuple[str, Rows]],
+    members: list[np.ndarray],
+    centres: np.ndarray,
+    letters: dict[int, str],
+) -> Table:
+    body = []
+    for group, letter in letters.items():
+        centre = centres[group]
+        marked = np.argsort(-np.abs(centre))[:2]
+        pushes = ", ".join(f"{view.series.names[at]} {'up' if centre[at] > 0 else 'down'}" for at in marked)
+        row: list[object] = [letter, pushes]
+        for (_, rows), own in zip(periods, members, strict=True):
+            labelled = rows[(own == group) & rows.has_label]
+            row += [f"{np.mean(own == group):.0%}", view.loss(labelled).mean() if len(labelled) else None]
+        body.append(row)
+    by_period = [f"{what}, {name}" for name, _ in periods for what in ("rows", "loss")]
+    return Table(["group", "pushed by", *by_period], body)

@@ -12,7 +12,6 @@ from monitor.core.attribution import Attributor
 from monitor.core.blocks import Block, Chart, Table
 from monitor.core.errors import NotApplicable
 from monitor.core.inputs import Inputs, encode
-from monitor.core.metrics import weighted_metrics
 from monitor.core.rows import Rows
 from monitor.core.view import View
 from monitor_plugins.sections.probing import grid_of, ice, permutation_importance, scaled, some
@@ -34,15 +33,13 @@ class Comparison(Section, frozen=True):
         }
         predictions, speed = {}, {}
         for name, model in models.items():
-            model.model.output(own[name].inputs[:1])
+            model.model.output(own[name].inputs[:1])  # The first call may load or compile.
             started = time.perf_counter()
             predictions[name] = model.baseline.loss.prediction(model.model.output(own[name].inputs))
             speed[name] = 1e6 * (time.perf_counter() - started) / len(rows)
         alike = np.nan_to_num(np.corrcoef([one[:, view.focus] for one in predictions.values()]))
-        predictions["(their average)"], speed["(their average)"] = (
-            np.mean(list(predictions.values()), axis=0),
-            sum(speed.values()),
-        )
+        predictions["(their average)"] = np.mean(list(predictions.values()), axis=0)
+        speed["(their average)"] = sum(speed.values())
         names = [view.series.features[at].name for at in view.top_columns(COLUMNS)]
         weights = [_importance(view, own[name], names, model) for name, model in models.items()]
         return [
@@ -69,16 +66,11 @@ def _leaderboard(
     loss, body = view.series.baseline.loss, list[Any]()
     shown = loss.headline_metrics
     for name, prediction in predictions.items():
-        metrics = weighted_metrics(
-            prediction, rows.label, rows.weight, loss.classifies, view.settings["threshold"]
-        )
+        metrics = view.metrics(prediction, rows)
         mean = float(np.average(loss.of_prediction(prediction, rows.label), weights=rows.weight))
         body.append([name, mean, *(metrics[key] for key in shown), round(speed[name], 1)])
-    return Table(
-        ["model", "loss", *shown, "µs per row"],
-        sorted(body, key=lambda row: row[1]),
-        f"On {len(rows):,} rows",
-    )
+    body.sort(key=lambda row: row[1])
+    return Table(["model", "loss", *shown, "µs per row"], body, f"On {len(rows):,} rows")
 
 
 def _position(inputs: Inputs, name: str) -> int | None:
@@ -102,12 +94,7 @@ def _responses(view: View, name: str, models: dict[str, Attributor], own: dict[s
         inputs = some(own[title], 300).inputs
         if (at := _position(inputs, name)) is not None:
             values = grid if numeric else np.array([inputs.features[at].code(text) for text in texts], float)
-            parts.append(
-                c.data(
-                    x=grid if numeric else texts,
-                    value=ice(view, inputs, at, values, model).mean(axis=1),
-                    name=title,
-                )
-            )
+            mean = ice(view, inputs, at, values, model).mean(axis=1)
+            parts.append(c.data(x=grid if numeric else texts, value=mean, name=title))
     x = c.number("x", name) if numeric else c.category("x", name)
     return Chart(f"Average response to {name}", c.lines(c.together(*parts), x, view.target), half=True)

@@ -1,5 +1,6 @@
 """Which features go together, and which have stopped."""
 
+from itertools import combinations
 from typing import ClassVar
 
 import numpy as np
@@ -35,21 +36,16 @@ class Correlations(Section, frozen=True):
             Chart(name.title(), _graph(names, table), caption, half=True)
             for (name, _), table in zip(periods, tables, strict=True)
         ]
-        first, second = np.triu_indices(len(names), 1)
-        change = (tables[-1] - tables[0])[first, second]
+        if len(periods) == 1:
+            return blocks
+        before, after = tables
+        pairs = sorted(combinations(range(len(names)), 2), key=lambda pair: -abs(after[pair] - before[pair]))
         body = [
-            [
-                names[first[at]],
-                names[second[at]],
-                *(round(table[first[at], second[at]], 2) for table in tables),
-                round(change[at], 2),
-            ]
-            for at in np.argsort(-np.abs(change), kind="stable")[:6]
+            [names[a], names[b], *np.round([before[a, b], after[a, b], after[a, b] - before[a, b]], 2)]
+            for a, b in pairs[:6]
         ]
-        changed = Table(
-            ["feature", "with", *(name for name, _ in periods), "change"], body, "What changed most"
-        )
-        return blocks + [changed] * (len(periods) > 1)
+        header = ["feature", "with", *(name for name, _ in periods), "change"]
+        return [*blocks, Table(header, body, "What changed most")]
 
 
 def _spearman(view: View, rows: Rows, columns: list[int]) -> np.ndarray:
@@ -72,57 +68,28 @@ def _graph(names: list[str], table: np.ndarray) -> c.Spec:
     across, up = np.sin(angle), np.cos(angle)
     first, second = np.nonzero(np.triu(np.abs(table) >= DRAWN, 1))
     pairs = [f"{names[a]}, {names[b]}: {table[a, b]:.2f}" for a, b in zip(first, second, strict=True)]
-    edges = c.data(
-        x=across[first],
-        y=up[first],
-        x2=across[second],
-        y2=up[second],
-        r=table[first, second],
-        size=np.abs(table[first, second]),
-        pair=pairs,
-    )
-    x, y = (
-        c.number("x", None, scale={"domain": [-1.8, 1.8]}, axis=None),
-        c.number("y", None, scale={"domain": [-1.3, 1.3]}, axis=None),
-    )
-    colour = {"condition": {"test": "datum.r > 0", "value": c.ORANGE}, "value": c.BLUE}
-    width = c.number(
-        "size", None, scale={"domain": [DRAWN, 1], "range": [0.7, 6], "zero": False}, legend=None
-    )
-    labels = c.data(
-        x=across * 1.1,
-        y=up * 1.14,
-        name=names,
-        side=np.select([across > 0.1, across < -0.1], ["left", "right"], "center"),
-    )
+    strength = table[first, second]
+    ends = {"x": across[first], "y": up[first], "x2": across[second], "y2": up[second]}
+    edges = c.data(**ends, r=strength, size=np.abs(strength), pair=pairs)
+    side = np.select([across > 0.1, across < -0.1], ["left", "right"], "center")
+    labels = c.data(x=across * 1.1, y=up * 1.14, name=names, side=side)
+
+    place = {
+        "x": c.number("x", None, scale={"domain": [-1.8, 1.8]}, axis=None),
+        "y": c.number("y", None, scale={"domain": [-1.3, 1.3]}, axis=None),
+    }
+    width = {"domain": [DRAWN, 1], "range": [0.7, 6], "zero": False}
+    stroke = {
+        "x2": {"field": "x2"},
+        "y2": {"field": "y2"},
+        "color": {"condition": {"test": "datum.r > 0", "value": c.ORANGE}, "value": c.BLUE},
+        "strokeWidth": c.number("size", None, scale=width, legend=None),
+    }
+    dot = {"color": c.INK, "size": 40, "opacity": 1, "tooltip": False}
+    text = {"fontSize": 11, "align": {"expr": "datum.side"}, "limit": 80}
     return c.layers(
-        c.mark(
-            "rule",
-            edges,
-            {"opacity": 0.75},
-            x=x,
-            y=y,
-            x2={"field": "x2"},
-            y2={"field": "y2"},
-            color=colour,
-            strokeWidth=width,
-            tooltip={"field": "pair"},
-        ),
-        c.mark(
-            "circle",
-            c.data(x=across, y=up),
-            {"color": c.INK, "size": 40, "opacity": 1, "tooltip": False},
-            x=x,
-            y=y,
-        ),
-        c.mark(
-            "text",
-            labels,
-            {"fontSize": 11, "align": {"expr": "datum.side"}, "limit": 80},
-            x=x,
-            y=y,
-            text={"field": "name"},
-            tooltip={"field": "name"},
-        ),
+        c.mark("rule", edges, {"opacity": 0.75}, **place, **stroke, tooltip={"field": "pair"}),
+        c.mark("circle", c.data(x=across, y=up), dot, **place),
+        c.mark("text", labels, text, **place, text={"field": "name"}, tooltip={"field": "name"}),
         height=240,
     )

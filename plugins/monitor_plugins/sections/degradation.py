@@ -1,6 +1,7 @@
 """Whether the loss is creeping up, and when it would reach a limit."""
 
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import ClassVar
 
 import numpy as np
@@ -16,81 +17,83 @@ from monitor.core.window import pooled
 
 MIN_POINTS = 10
 FURTHEST_DAYS = 3650
+DAY_MILLISECONDS = 86_400_000
 
 
 class Degradation(Section, frozen=True):
     title: ClassVar[str] = "Degradation"
-
     limit: float | None = Field(None, description="Default: 20% above the reference's loss.")
 
     def build(self, view: View) -> list[Block]:
         trace = view.trace
         since = view.versions[-1][0] if view.versions else trace.starts[0]
-        known = np.isfinite(trace.loss) & (trace.times >= trace.clock(since))
-        if known.sum() < MIN_POINTS:
+        known = np.flatnonzero(np.isfinite(trace.loss) & (trace.times >= trace.clock(since)))
+        if len(known) < MIN_POINTS:
             raise NotApplicable(f"A trend needs {MIN_POINTS} windows with labels.")
         times, loss = trace.times[known], trace.loss[known]
-        days = (times - times[-1]) / 86_400_000
-        fit = stats.linregress(days, loss)
-        rest = loss - fit.intercept - fit.slope * days
-        # Windows that resemble their neighbours count as fewer.
-        carry = float(np.clip(rest[1:] @ rest[:-1] / (rest @ rest or 1), 0, 0.9))
-        effective = max(len(loss) * (1 - carry) / (1 + carry), 4)
-        margin = stats.t.ppf(0.975, effective - 2) * fit.stderr * np.sqrt(len(loss) / effective)
-        limit = (
-            self.limit
-            if self.limit is not None
-            else 1.2 * (pooled(view.before.windows, "loss") or loss[:MIN_POINTS].mean())
-        )
+        trend = _fit((times - times[-1]) / DAY_MILLISECONDS, loss)
+        usual = pooled(view.before.windows, "loss") or loss[:MIN_POINTS].mean()
+        limit = 1.2 * usual if self.limit is None else self.limit
+        return [
+            Text(_outlook(trend, limit, trace.starts[known[-1]])),
+            _chart(view, trend, limit, times, loss),
+        ]
 
-        def date(slope: float) -> str:
-            wait = days.mean() + (limit - loss.mean()) / slope
-            last = trace.starts[np.flatnonzero(known)[-1]]
-            return (
-                f"{last + timedelta(days=max(wait, 0)):%Y-%m-%d}"
-                if wait < FURTHEST_DAYS
-                else "more than ten years from now"
-            )
 
-        sentence = (
-            f"The loss changes by {30 * fit.slope:+.3g} every 30 days (95% interval "
-            f"{30 * (fit.slope - margin):+.3g} to {30 * (fit.slope + margin):+.3g}). "
-        )
-        if fit.intercept >= limit:
-            sentence += f"The trend is already past the limit of {show(limit)}."
-        elif fit.slope - margin <= 0:
-            sentence += f"That is no clear rise, so no date is given for the limit of {show(limit)}."
-        else:
-            sentence += (
-                f"At that rate it reaches the limit of {show(limit)} on {date(fit.slope)} "
-                f"(between {date(fit.slope + margin)} and {date(fit.slope - margin)})."
-            )
-        ahead = np.linspace(days[0], -days[0] / 3, 30)
-        line, spread = (
-            fit.intercept + fit.slope * ahead,
-            margin * np.sqrt(days.var() + (ahead - days.mean()) ** 2),
-        )
-        trend = c.data(
-            time=(times[-1] + ahead * 86_400_000).astype(int),
-            value=line,
-            low=line - spread,
-            high=line + spread,
-        )
-        y = c.number("value", view.series.baseline.loss.title)
-        spec = c.layers(
-            c.mark("circle", c.data(time=times, value=loss), {"color": c.BLUE, "size": 18}, x=c.time(), y=y),
-            c.mark(
-                "area",
-                trend,
-                {"color": c.GREY, "opacity": 0.25},
-                x=c.time(),
-                y=y | {"field": "low"},
-                y2={"field": "high"},
-            ),
-            c.mark("line", trend, {"color": c.INK}, x=c.time(), y=y),
-            c.mark("rule", c.data(value=limit), {"color": c.ORANGE, "strokeDash": [4, 3]}, y=y),
-        )
-        caption = (
-            "The dashed line is the limit. A straight line misleads after a sudden fault or across seasons."
-        )
-        return [Text(sentence), Chart("Trend of the loss", spec, caption)]
+@dataclass(frozen=True)
+class Trend:
+    days: np.ndarray  # of the points; the last is 0
+    now: float
+    slope: float  # a day
+    margin: float  # of the slope, at 95%
+
+
+def _fit(days: np.ndarray, loss: np.ndarray) -> Trend:
+    fit = stats.linregress(days, loss)
+    rest = loss - fit.intercept - fit.slope * days
+    # Windows that resemble their neighbours count as fewer.
+    carry = float(np.clip(rest[1:] @ rest[:-1] / (rest @ rest or 1), 0, 0.9))
+    effective = max(len(loss) * (1 - carry) / (1 + carry), 4)
+    margin = stats.t.ppf(0.975, effective - 2) * fit.stderr * np.sqrt(len(loss) / effective)
+    return Trend(days, fit.intercept, fit.slope, margin)
+
+
+def _outlook(trend: Trend, limit: float, last: datetime) -> str:
+    slowest, fastest = trend.slope - trend.margin, trend.slope + trend.margin
+    rate = (
+        f"The loss changes by {30 * trend.slope:+.3g} every 30 days "
+        f"(95% interval {30 * slowest:+.3g} to {30 * fastest:+.3g})."
+    )
+    if trend.now >= limit:
+        return f"{rate} The trend is already past the limit of {show(limit)}."
+    if slowest <= 0:
+        return f"{rate} That is no clear rise, so no date is given for the limit of {show(limit)}."
+
+    def date(slope: float) -> str:
+        middle = trend.days.mean()  # Lines of every slope pass through the mean.
+        wait = middle + (limit - trend.now - trend.slope * middle) / slope
+        if wait >= FURTHEST_DAYS:
+            return "more than ten years from now"
+        return f"{last + timedelta(days=max(wait, 0)):%Y-%m-%d}"
+
+    return (
+        f"{rate} At that rate it reaches the limit of {show(limit)} on {date(trend.slope)} "
+        f"(between {date(fastest)} and {date(slowest)})."
+    )
+
+
+def _chart(view: View, trend: Trend, limit: float, times: np.ndarray, loss: np.ndarray) -> Chart:
+    days = np.linspace(trend.days[0], -trend.days[0] / 3, 30)
+    line = trend.now + trend.slope * days
+    spread = trend.margin * np.sqrt(trend.days.var() + (days - trend.days.mean()) ** 2)
+    ahead = (times[-1] + days * DAY_MILLISECONDS).astype(int)
+    values = c.data(time=ahead, value=line, low=line - spread, high=line + spread)
+    x, y = c.time(), c.number("value", view.series.baseline.loss.title)
+    spec = c.layers(
+        c.mark("circle", c.data(time=times, value=loss), {"color": c.BLUE, "size": 18}, x=x, y=y),
+        c.band(values, x, y["title"], {"color": c.GREY, "opacity": 0.25}),
+        c.mark("line", values, {"color": c.INK}, x=x, y=y),
+        c.mark("rule", c.data(value=limit), {"color": c.ORANGE, "strokeDash": [4, 3]}, y=y),
+    )
+    caption = "The dashed line is the limit. A straight line misleads after a sudden fault or across seasons."
+    return Chart("Trend of the loss", spec, caption)

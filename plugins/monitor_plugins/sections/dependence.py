@@ -1,5 +1,6 @@
 """How a feature's effect follows its value, and what else changes that effect."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -48,7 +49,7 @@ def strongest_interaction(view: View, rows: Rows, column: int) -> int:
     return max(others, key=lambda other: explained(slots[:, column] * SLOTS + slots[:, other]))
 
 
-def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: int) -> list[Block]:
+def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: int) -> Iterator[Block]:
     features, rng = view.series.features, np.random.default_rng(0)
     samples = [rows[rng.permutation(len(rows))[:DOTS]] for _, rows in periods]
     effects = [rows.explained.shap[:, view.series.feature_of_column[column], view.focus] for rows in samples]
@@ -58,9 +59,8 @@ def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: i
         if features[at].levels is not None:
             names, places = groups_of([rows.inputs for rows in samples], at, most)
             used = [names[place] for place in np.unique(np.concatenate(places))]
-            return [np.array(names)[own] for own in places], c.category(
-                "", features[at].name, scale={"domain": used}
-            )
+            encoding = c.category("", features[at].name, scale={"domain": used})
+            return [np.array(names)[own] for own in places], encoding
         values = [rows.inputs.matrix[:, at] for rows in samples]
         known = np.concatenate([own[np.isfinite(own)] for own in values])
         domain = np.quantile(known, [0.002, 0.998]).tolist() if len(known) else [0, 1]
@@ -70,36 +70,20 @@ def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: i
     if colour["type"] == "quantitative":
         colour["scale"] |= {"range": [c.BLUE, c.ORANGE], "interpolate": "rgb"}
         colour["legend"] = {"gradientThickness": 8, "gradientLength": 120}
-    y = c.number(
-        "effect",
-        f"SHAP value ({view.output_unit})",
-        scale={"domain": [float(f(np.concatenate(effects))) for f in (np.min, np.max)]},
-    )
-    jitter = (
-        {"xOffset": c.number("jitter", None, scale={"domain": [-0.3, 1.3]})} if x["type"] == "nominal" else {}
-    )
+    pooled = np.concatenate(effects)
+    unit = f"SHAP value ({view.output_unit})"
+    encoding = {
+        "x": x | {"field": "value"},
+        "y": c.number("effect", unit, scale={"domain": [float(pooled.min()), float(pooled.max())]}),
+        "color": colour | {"field": "partner"},
+    }
+    if x["type"] == "nominal":
+        encoding["xOffset"] = c.number("jitter", None, scale={"domain": [-0.3, 1.3]})
     caption = (
         f"Coloured by {features[partner].name}, its strongest interaction: "
         "colours that separate mean that the effect depends on both."
     )
-    return [
-        Chart(
-            f"{features[column].name}, {name}",
-            c.layers(
-                c.mark(
-                    "circle",
-                    c.data(
-                        value=values, effect=effect, partner=shade, jitter=rng.random(len(effect)).round(2)
-                    ),
-                    {"size": 16, "invalid": "filter"},
-                    x=x | {"field": "value"},
-                    y=y,
-                    color=colour | {"field": "partner"},
-                    **jitter,
-                )
-            ),
-            caption,
-            half=True,
-        )
-        for (name, _), values, effect, shade in zip(periods, xs, effects, colours, strict=True)
-    ]
+    for (name, _), values, effect, shade in zip(periods, xs, effects, colours, strict=True):
+        dots = c.data(value=values, effect=effect, partner=shade, jitter=rng.random(len(effect)).round(2))
+        spec = c.layers(c.mark("circle", dots, {"size": 16, "invalid": "filter"}, **encoding))
+        yield Chart(f"{features[column].name}, {name}", spec, caption, half=True)

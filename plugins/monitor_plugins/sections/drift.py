@@ -13,6 +13,8 @@ from monitor.core.figures import by_value
 from monitor.core.series import one_number
 from monitor.core.view import View
 
+HEADER = ("feature", "effect on output", "PSI", "Jensen-Shannon", "chi-square (V)", "KS", "Wasserstein")
+
 
 class Drift(Section, frozen=True):
     title: ClassVar[str] = "Drift"
@@ -41,29 +43,13 @@ class Drift(Section, frozen=True):
         moved, spread = compare(*predictions)
         rows = [[series.features[at].name, pull[at], *inputs[at].round(3)] for at in order]
         rows.append(["(the prediction)", None, *np.r_[moved[0, :4], spread].round(3)])
-        columns = [
-            "feature",
-            "effect on output",
-            "PSI",
-            "Jensen-Shannon",
-            "chi-square (V)",
-            "KS",
-            "Wasserstein",
-        ]
         note = (
             "Drift alone is no sign of harm. The effect on the output is how far a feature's SHAP values "
             f"moved ({view.output_unit}). A PSI under 0.1 is small; Wasserstein is in standard deviations."
         )
-        charts = [
-            Chart(
-                f"Values of {series.features[at].name}",
-                by_value.bars(at, view.periods(), None, "share of rows"),
-                half=True,
-            )
-            for at in order[:2]
-        ]
-        return [
-            Table(columns, rows, f"{view.after.name.title()} against {view.before.name}"),
-            Text(note, note=True),
-            *charts,
-        ]
+        blocks: list[Block] = [Table(HEADER, rows, f"{view.after.name.title()} against {view.before.name}")]
+        blocks.append(Text(note, note=True))
+        for at in order[:2]:
+            spec = by_value.bars(at, view.periods(), None, "share of rows")
+            blocks.append(Chart(f"Values of {series.features[at].name}", spec, half=True))
+        return blocks

@@ -1,5 +1,6 @@
 """How the groups of a column fare."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -12,9 +13,17 @@ from monitor.core.errors import NotApplicable
 from monitor.core.fairness import disparate_impact, equalized_odds, pool
 from monitor.core.metrics import decision_metrics
 from monitor.core.view import View
-from monitor.core.window import pooled
+from monitor.core.window import of_group, pooled
 
 POINTS = 12
+# By the statistic that each is measured from.
+GAPS = {
+    "decided": (
+        disparate_impact,
+        "The lowest group's rate over the highest's; 1 is even, and under 0.8 is the usual concern.",
+    ),
+    "confusion": (equalized_odds, "The widest gap between groups in true or false positive rate; 0 is even."),
+}
 
 
 class Fairness(Section, frozen=True):
@@ -28,70 +37,44 @@ class Fairness(Section, frozen=True):
         blocks: list[Block] = []
         for column in view.group_columns:
             blocks += [Heading(f"By {column}"), self._groups(view, column)]
-            blocks += self._over_time(view, column) if view.series.labels.classes else []
+            if view.series.labels.classes:
+                blocks += self._over_time(view, column)
         return blocks
 
     def _groups(self, view: View, column: str) -> Table:
-        windows, classes, body = view.after.windows, view.series.labels.classes, []
+        windows, classes = view.after.windows, view.series.labels.classes
         decided, confusion = pool(windows, column, "decided"), pool(windows, column, "confusion")
+        body = []
         for value in sorted({value for window in windows for value in window.groups.get(column, {})}):
-            own = [w.groups[column][value] for w in windows if value in w.groups.get(column, {})]
-            row = [value, sum(window.rows for window in own), pooled(own, "loss")]
+            own = of_group(windows, column, value)
+            figures = [pooled(own, "mae"), pooled(own, "rmse")]
             if classes:
-                rates = decision_metrics(confusion[value]) if value in confusion else {}
-                row.append(
+                favoured = (
                     decided[value][self.favourable] / decided[value].sum() if value in decided else None
                 )
-                row += [rates.get(name) for name in ("accuracy", "fpr", "fnr")]
-            body.append(row + ([] if classes else [pooled(own, "mae"), pooled(own, "rmse")]))
-        measures = (
+                rates = decision_metrics(confusion[value]) if value in confusion else {}
+                figures = [favoured, *map(rates.get, ("accuracy", "fpr", "fnr"))]
+            body.append([value, sum(window.rows for window in own), pooled(own, "loss"), *figures])
+        names = (
             [f"predicted {classes[self.favourable]}", "accuracy", "FPR", "FNR"]
             if classes
             else ["MAE", "RMSE"]
         )
-        return Table(["group", "rows", "loss", *measures], body)
+        return Table(["group", "rows", "loss", *names], body)
 
-    def _over_time(self, view: View, column: str) -> list[Block]:
-        windows, blocks = view.after.windows, list[Block]()
-        stretches = [
-            windows[own[0] : own[-1] + 1]
-            for own in np.array_split(np.arange(len(windows)), min(POINTS, len(windows)))
-        ]
-        measures = (
-            (
-                disparate_impact,
-                "decided",
-                "The lowest group's rate over the highest's; 1 is even, and under 0.8 is the usual concern.",
-            ),
-            (
-                equalized_odds,
-                "confusion",
-                "The widest gap between groups in true or false positive rate; 0 is even.",
-            ),
-        )
-        for measure, stat, meaning in measures:
-            gaps = {
-                own[0].start: gap
-                for own in stretches
-                if (gap := measure(pool(own, column, stat), self.favourable))
-            }
+    def _over_time(self, view: View, column: str) -> Iterator[Block]:
+        windows = view.after.windows
+        parts = np.array_split(np.arange(len(windows)), min(POINTS, len(windows)))
+        stretches = [windows[part[0] : part[-1] + 1] for part in parts]
+        for stat, (measure, meaning) in GAPS.items():
+            found = {own[0].start: measure(pool(own, column, stat), self.favourable) for own in stretches}
+            gaps = {start: gap for start, gap in found.items() if gap}
             whole = measure(pool(windows, column, stat), self.favourable)
             if not (gaps and whole):
                 continue
-            values = c.data(
-                time=[view.trace.clock(start) for start in gaps],
-                name="gap",
-                **{key: [getattr(gap, key) for gap in gaps.values()] for key in ("value", "low", "high")},
-            )
-            band = c.mark(
-                "area",
-                values,
-                {"color": c.BLUE, "opacity": 0.15},
-                x=c.time(),
-                y=c.number("low", whole.name),
-                y2={"field": "high"},
-            )
+            figures = {key: [getattr(gap, key) for gap in gaps.values()] for key in ("value", "low", "high")}
+            values = c.data(time=list(map(view.trace.clock, gaps)), name="gap", **figures)
+            band = c.band(values, c.time(), whole.name, {"color": c.BLUE, "opacity": 0.15})
             title = f"{whole.name.capitalize()}: {whole.value:.2f} ({whole.low:.2f} to {whole.high:.2f})"
             spec = c.lines(values, c.time(), whole.name, band, height=160, zero=True)
-            blocks.append(Chart(title, spec, f"{meaning} The band is a 95% interval.", half=True))
-        return blocks
+            yield Chart(title, spec, f"{meaning} The band is a 95% interval.", half=True)

@@ -24,17 +24,14 @@ class Local(Section, frozen=True):
     reasons: int = Field(4, ge=1, description="How many reason codes.")
 
     def build(self, view: View) -> list[Block]:
-        row, why = view.chosen_row if self.row is None else view.load_row(str(self.row)), ""
-        if row is None:
-            rows = view.after.rows
-            labelled = rows.has_label.any()
-            rank = (
-                np.nan_to_num(view.loss(rows), nan=-1) * rows.has_label
-                if labelled
-                else rows.explained.output.max(axis=1)
-            )
-            row = rows[np.array([rank.argmax()])]
-            why = f", which has the sample's highest {'loss' if labelled else 'prediction'}"
+        row = view.chosen_row if self.row is None else view.load_row(str(self.row))
+        why = ""
+        if row is None and view.after.rows.has_label.any():
+            rows = view.after.rows[view.after.rows.has_label]
+            row, why = rows[view.loss(rows).argmax(0, keepdims=True)], ", which has the sample's highest loss"
+        elif row is None:
+            highest = view.after.rows.explained.output.max(axis=1).argmax(0, keepdims=True)
+            row, why = view.after.rows[highest], ", which has the sample's highest prediction"
         story = story_blocks(tell(row, view.series, self.reasons))
         return [Text(f"Row {row.table[ID][0]}{why}."), *story, _local_fit(view, row)]
 

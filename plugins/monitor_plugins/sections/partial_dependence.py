@@ -1,7 +1,7 @@
 """What the model predicts when one or two features are set by hand."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -31,66 +31,60 @@ class PartialDependence(Section, frozen=True):
 
 
 def _one_feature(view: View, column: int) -> list[Block]:
-    feature, inputs = view.series.features[column], view.after.rows.inputs
-    grid, names = grid_of(inputs, column)
-    numeric, values = feature.levels is None, inputs.matrix[:, column]
-    points, x = (grid, c.number("x", feature.name)) if numeric else (names, c.category("x", feature.name))
-    nearest = np.abs(values[np.isfinite(values), None] - grid)
-    counts = np.bincount(nearest.argmin(axis=1)[(nearest.min(axis=1) == 0) | numeric], minlength=len(grid))
-    means = []
-    for name, rows in view.periods():
-        curves = ice(view, some(rows, ROWS).inputs, column, grid)
-        means.append(c.data(x=points, value=curves.mean(axis=1), name=name))
-    low, high = np.quantile(curves, [0.1, 0.9], axis=1)
-    now = c.data(x=points, low=low, high=high, value=curves.mean(axis=1), rows=counts)
+    feature = view.series.features[column]
+    grid, names = grid_of(view.after.rows.inputs, column)
+    if feature.levels is None:
+        axis = _Axis(grid, grid, c.number("x", feature.name))
+    else:
+        axis = _Axis(grid, names, c.category("x", feature.name))
+    return [_average(view, column, axis), _single_rows(view, column, axis)]
+
+
+class _Axis(NamedTuple):
+    grid: np.ndarray  # as the model takes them
+    points: Any  # as people read them
+    x: c.Spec
+
+
+def _average(view: View, column: int, axis: _Axis) -> Chart:
+    grid, points, x = axis
+    feature = view.series.features[column]
+    numeric, values = feature.levels is None, view.after.rows.inputs.matrix[:, column]
+    gaps = np.abs(values[np.isfinite(values), None] - grid)
+    counts = np.bincount(gaps.argmin(axis=1)[(gaps.min(axis=1) == 0) | numeric], minlength=len(grid))
+    curves = {name: ice(view, some(rows, ROWS).inputs, column, grid) for name, rows in view.periods()}
+    means = c.together(*(c.data(x=points, value=own.mean(axis=1), name=name) for name, own in curves.items()))
+    low, high = np.quantile(curves[view.after.name], [0.1, 0.9], axis=1)
+    now = c.data(x=points, low=low, high=high, value=curves[view.after.name].mean(axis=1), rows=counts)
+
     style = {"color": c.GREY, "opacity": 0.18} | ({} if numeric else {"size": 14})
-    band = c.mark(
-        "area" if numeric else "bar", now, style, x=x, y=c.number("low", view.target), y2={"field": "high"}
-    )
+    band = c.band(now, x, view.target, style, "area" if numeric else "bar")
     size = c.number("rows", None, scale={"range": [8, 150]}, legend=None)
     dots = c.mark("circle", now, {"color": c.INK}, x=x, y=c.number("value", view.target), size=size)
-    average = c.lines(c.together(*means), x, view.target, band, dots)
-
-    order = np.argsort(view.after.rows.explained.output[:, view.focus])
-    deciles = ice(view, inputs[order[(np.arange(1, 10) * len(order)) // 10]], column, grid)
-    each = c.together(*(c.data(x=points, value=curve, decile=at + 1) for at, curve in enumerate(deciles.T)))
-    colour = c.number(
-        "decile",
-        "decile of the prediction",
-        scale={"range": ["#a8d2ec", "#003f63"]},
-        legend={"gradientThickness": 8, "gradientLength": 120},
+    caption = "The band holds 80% of rows; larger dots have more rows near them."
+    return Chart(
+        f"Average response to {feature.name}", c.lines(means, x, view.target, band, dots), caption, half=True
     )
-    parts = [
-        c.mark(
-            "line",
-            each,
-            {"strokeWidth": 1.3},
-            x=x,
-            y=c.number("value", view.target),
-            color=colour,
-            detail={"field": "decile"},
-        )
-    ]
+
+
+def _single_rows(view: View, column: int, axis: _Axis) -> Chart:
+    grid, points, x = axis
+    rows = view.after.rows
+    order = np.argsort(rows.explained.output[:, view.focus])
+    deciles = ice(view, rows.inputs[order[(np.arange(1, 10) * len(order)) // 10]], column, grid)
+    each = c.together(*(c.data(x=points, value=curve, decile=at) for at, curve in enumerate(deciles.T, 1)))
+    y, legend = c.number("value", view.target), {"gradientThickness": 8, "gradientLength": 120}
+    colour = c.number(
+        "decile", "decile of the prediction", scale={"range": ["#a8d2ec", "#003f63"]}, legend=legend
+    )
+    parts = [c.mark("line", each, {"strokeWidth": 1.3}, x=x, y=y, color=colour, detail={"field": "decile"})]
+    caption = "Curves that are not parallel mean interactions."
     if view.chosen_row:
         own = c.data(x=points, value=ice(view, view.chosen_row.inputs, column, grid)[:, 0])
-        parts.append(
-            c.mark("line", own, {"color": c.ORANGE, "strokeWidth": 3}, x=x, y=c.number("value", view.target))
-        )
-    chosen = " Orange is the chosen row." if view.chosen_row else ""
-    return [
-        Chart(
-            f"Average response to {feature.name}",
-            average,
-            "The band holds 80% of rows; larger dots have more rows near them.",
-            half=True,
-        ),
-        Chart(
-            f"Single rows' response to {feature.name}",
-            c.layers(*parts),
-            f"Curves that are not parallel mean interactions.{chosen}",
-            half=True,
-        ),
-    ]
+        parts.append(c.mark("line", own, {"color": c.ORANGE, "strokeWidth": 3}, x=x, y=y))
+        caption += " Orange is the chosen row."
+    title = f"Single rows' response to {view.series.features[column].name}"
+    return Chart(title, c.layers(*parts), caption, half=True)
 
 
 def _two_features(view: View, first: int, second: int) -> Chart:

@@ -1,5 +1,6 @@
 """Metrics, and the usual curves behind them."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -8,12 +9,16 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table, Text
 from monitor.core.errors import NotApplicable
-from monitor.core.metrics import Metrics, decision_metrics, roc_counts, weighted_metrics
+from monitor.core.metrics import Metrics, decision_metrics, roc_counts
 from monitor.core.rows import Rows
 from monitor.core.view import Period, View
 from monitor.core.window import pooled
 
 MAX_CLASSES = 12
+SAMPLED = (
+    "AUC, AUCPR, Gini, KS, calibration, R2 and RMSLE come from a sample of each period; "
+    "the rest count every row."
+)
 
 
 class Performance(Section, frozen=True):
@@ -25,50 +30,36 @@ class Performance(Section, frozen=True):
         try:
             periods = view.periods(labelled=True)
         except NotApplicable as reason:
+            note = Text(str(reason), note=True)
             rows = [[name, value] for name, value in expected.items() if value is not None]
-            return [
-                Text(str(reason), note=True),
-                *[Table(["metric", "expected without labels"], rows)] * bool(rows),
-            ]
+            return [note, Table(["metric", "expected without labels"], rows)] if rows else [note]
+
         compared = [view.before, after][-len(periods) :]
         figures = [_metrics(view, period) for period in compared]
         rows = [[name, *(own[name] for own in figures), expected.get(name)] for name in figures[-1]]
-        note = (
-            "AUC, AUCPR, Gini, KS, calibration, R2 and RMSLE come "
-            "from a sample of each period; the rest count every row."
-        )
         blocks: list[Block] = [
             Table(["metric", *(period.name for period in compared), "expected without labels"], rows),
-            Text(note, note=True),
+            Text(SAMPLED, note=True),
+            _calibration(view, periods),
         ]
-        blocks.append(_calibration(view, periods))
         if classes := view.series.labels.classes:
-            counts = np.sum([w.stats["confusion"] for w in after.windows if "confusion" in w.stats], axis=0)
-            shown = np.sort(np.argsort(-counts.sum(axis=1))[:MAX_CLASSES])
-            names = [classes[at] or "other" for at in shown]
-            matrix = c.matrix(
-                [f"is {n}" for n in names],
-                [f"predicted {n}" for n in names],
-                counts[np.ix_(shown, shown)],
-                "rows",
-            )
-            blocks += [
-                _roc(view, periods),
-                Chart(f"Confusion matrix, {after.name}", matrix, half=len(names) <= 4),
-            ]
+            blocks += [_roc(view, periods), _confusion(after, classes)]
         return blocks
+
+
+def _confusion(period: Period, classes: Sequence[str | None]) -> Chart:
+    counts = np.sum([w.stats["confusion"] for w in period.windows if "confusion" in w.stats], axis=0)
+    shown = np.sort(np.argsort(-counts.sum(axis=1))[:MAX_CLASSES])
+    names = [classes[at] or "other" for at in shown]
+    actual, predicted = [f"is {name}" for name in names], [f"predicted {name}" for name in names]
+    spec = c.matrix(actual, predicted, counts[np.ix_(shown, shown)], "rows")
+    return Chart(f"Confusion matrix, {period.name}", spec, half=len(names) <= 4)
 
 
 def _metrics(view: View, period: Period) -> Metrics:
     """Of the period as a whole: a mean of each window's AUC or FPR would be another thing."""
     rows, loss = period.labelled, view.series.baseline.loss
-    found = weighted_metrics(
-        loss.prediction(rows.explained.output),
-        rows.label,
-        rows.weight,
-        loss.classifies,
-        view.settings["threshold"],
-    )
+    found = view.metrics(loss.prediction(rows.explained.output), rows)
     exact = {name: pooled(period.totals, name) for name in ("loss", "log_loss", "mse", "mae")}
     exact["rmse"] = exact["mse"] and exact["mse"] ** 0.5
     if matrices := [window.stats["confusion"] for window in period.windows if "confusion" in window.stats]:

@@ -26,30 +26,24 @@ class Residuals(Section, frozen=True):
         prediction, error = _errors(view, rows)
         times = np.array([view.trace.clock(from_micros(time)) for time in rows.time])
         caption = "The line is the mean, which should stay at zero. The bands hold 50% and 80% of rows."
+        against = _bands(prediction, error, c.number("x", view.target))
         blocks: list[Block] = [
-            Chart(
-                "Against the prediction",
-                _bands(prediction, error, c.number("x", view.target)),
-                caption,
-                half=True,
-            ),
+            Chart("Against the prediction", against, caption, half=True),
             Chart("Over time", _bands(times, error, c.time("x")), half=True),
         ]
         columns = view.top_columns(max(self.features, 1))
         for column in columns[: self.features]:
             feature, values = view.series.features[column], rows.inputs.matrix[:, column]
-            if feature.levels is None and np.isfinite(values).any():
-                known = np.isfinite(values)
+            known = np.isfinite(values)
+            if feature.levels is None and known.any():
                 spec = _bands(values[known], error[known], c.number("x", feature.name))
             else:
                 spec = by_value.bars(column, periods, [_errors(view, own)[1] for _, own in periods], UNIT)
             blocks.append(Chart(f"Against {feature.name}", spec, half=True))
-        return [
-            *blocks,
-            tables.worst_rows(
-                view, rows, view.loss(rows), columns[0], "The worst rows of the sample", "loss"
-            ),
-        ]
+        worst = tables.worst_rows(
+            view, rows, view.loss(rows), columns[0], "The worst rows of the sample", "loss"
+        )
+        return [*blocks, worst]
 
 
 def _errors(view: View, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -61,23 +55,15 @@ def _bands(along: np.ndarray, error: np.ndarray, x: c.Spec) -> c.Spec:
     edges = np.unique(np.quantile(along, np.linspace(0, 1, min(13, len(along) // 20 + 2))[1:]))
     place = np.searchsorted(edges, along)
     groups = [place == at for at in np.unique(place)]
-    a, b, d, e = np.array([np.quantile(error[own], [0.1, 0.25, 0.75, 0.9]) for own in groups]).T
-    values = c.data(
-        x=[round(along[own].mean()) if along.dtype.kind == "i" else along[own].mean() for own in groups],
-        mean=[error[own].mean() for own in groups],
-        p10=a,
-        p25=b,
-        p75=d,
-        p90=e,
-    )
-    shade = {"color": c.BLUE, "opacity": 0.15}
-    bands = [
-        c.mark("area", values, shade, x=x, y=c.number(low, UNIT), y2={"field": high})
-        for low, high in (("p10", "p90"), ("p25", "p75"))
-    ]
-    return c.layers(
-        *bands,
-        c.zero_line(),
-        c.mark("line", values, {"color": c.BLUE, "point": True}, x=x, y=c.number("mean", UNIT)),
-        height=170,
-    )
+    middles = np.array([along[own].mean() for own in groups])
+    if along.dtype.kind == "i":  # Times, which must keep all their digits.
+        middles = middles.round().astype(int)
+    bands = []
+    for shares in ([0.1, 0.9], [0.25, 0.75]):
+        low, high = np.array([np.quantile(error[own], shares) for own in groups]).T
+        bands.append(
+            c.band(c.data(x=middles, low=low, high=high), x, UNIT, {"color": c.BLUE, "opacity": 0.15})
+        )
+    means = c.data(x=middles, mean=[error[own].mean() for own in groups])
+    line = c.mark("line", means, {"color": c.BLUE, "point": True}, x=x, y=c.number("mean", UNIT))
+    return c.layers(*bands, c.zero_line(), line, height=170)

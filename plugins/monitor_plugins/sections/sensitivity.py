@@ -1,5 +1,7 @@
 """How the model takes noise, missing values and extremes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -13,6 +15,8 @@ from monitor_plugins.sections.probing import grid_of, ice, mean_loss, some, with
 
 ROWS = 1000
 NOISE = 0.1
+HEADER = ("feature", "noise", "missing", "lowest", "highest")
+Figures = list[float | None]
 
 
 class Sensitivity(Section, frozen=True):
@@ -28,31 +32,27 @@ class Sensitivity(Section, frozen=True):
         columns += [
             at for at, f in enumerate(view.series.features) if f.name in self.monotonic and at not in columns
         ]
-        trials = {at: _trials(view, rows, at) for at in columns}
-        header = ["feature", "noise", "missing", "lowest", "highest"]
-        names = {at: view.series.features[at].name for at in columns}
-        moves = [[names[at], *(move for move, _ in own)] for at, own in trials.items()]
-        blocks: list[Block] = [Table(header, moves, f"Mean absolute change in the {view.target}")]
+        names = [view.series.features[at].name for at in columns]
+        moves, rises = zip(*(_trials(view, rows, at) for at in columns), strict=True)
+
+        def table(figures: Sequence[Figures], title: str) -> Table:
+            return Table(HEADER, [[name, *own] for name, own in zip(names, figures, strict=True)], title)
+
+        blocks: list[Block] = [table(moves, f"Mean absolute change in the {view.target}")]
         if rows.has_label.any():
-            blocks.append(
-                Table(
-                    header,
-                    [[names[at], *(rise for _, rise in own)] for at, own in trials.items()],
-                    "Rise in the loss",
-                )
-            )
+            blocks.append(table(rises, "Rise in the loss"))
         note = (
             f"Noise is {NOISE:g} standard deviations or, for a category, "
             f"another row's value in {NOISE:.0%} of rows. "
             "Lowest and highest set every row to the sample's extreme. "
             "A dash: it does not apply, or the model refuses it."
         )
+        blocks.append(Text(note, note=True))
         numeric = [at for at in columns if view.series.features[at].levels is None]
-        turns = [row for at in numeric if (row := self._monotonicity(view, some(rows, 200), at))]
-        table = Table(
-            ["feature", "direction", "rows that go the other way", "largest step back"], turns, "Monotonicity"
-        )
-        return [*blocks, Text(note, note=True), *([table] if turns else []), _extremes(view)]
+        if turns := [row for at in numeric if (row := self._monotonicity(view, some(rows, 200), at))]:
+            header = ["feature", "direction", "rows that go the other way", "largest step back"]
+            blocks.append(Table(header, turns, "Monotonicity"))
+        return [*blocks, _extremes(view)]
 
     def _monotonicity(self, view: View, rows: Rows, column: int) -> list[object] | None:
         grid, name = grid_of(rows.inputs, column)[0], view.series.features[column].name
@@ -67,29 +67,26 @@ class Sensitivity(Section, frozen=True):
         return [name, direction, f"{np.mean(back > 0.01 * np.ptp(curves)):.0%}", back.max()]
 
 
-def _trials(view: View, rows: Rows, column: int) -> list[tuple[float | None, float | None]]:
+def _trials(view: View, rows: Rows, column: int) -> tuple[Figures, Figures]:
     """For each kind of change: how far predictions move, and how much the loss rises."""
     rng, values = np.random.default_rng(0), rows.inputs.matrix[:, column]
-    known, usual, labelled = (values[np.isfinite(values)], view.predict(rows.inputs), rows[rows.has_label])
-    changes = [np.where(rng.random(len(values)) < NOISE, rng.permutation(values), values), np.nan, None, None]
+    known = values[np.isfinite(values)]
+    changes: list[np.ndarray | float]
+    changes = [np.where(rng.random(len(values)) < NOISE, rng.permutation(values), values), np.nan]
     if view.series.features[column].levels is None and len(known):
         changes = [values + rng.normal(0, NOISE * known.std(), len(values)), np.nan, known.min(), known.max()]
 
-    def attempt(change: np.ndarray | float | None) -> tuple[float | None, float | None]:
-        if change is None:
-            return None, None
+    usual, labelled = view.predict(rows.inputs), rows[rows.has_label]
+    usual_loss = mean_loss(view, labelled, labelled.inputs) if len(labelled) else None
+    moves: Figures = [None] * len(HEADER[1:])
+    rises = moves.copy()
+    for at, change in enumerate(changes):
         inputs = with_column(rows.inputs, column, change)
-        try:
-            move = float(np.abs(view.predict(inputs) - usual).mean())
-        except ValueError:
-            return None, None
-        if not len(labelled):
-            return move, None
-        return move, mean_loss(view, labelled, inputs[rows.has_label]) - mean_loss(
-            view, labelled, labelled.inputs
-        )
-
-    return [attempt(change) for change in changes]  # type: ignore[arg-type]
+        with suppress(ValueError):  # The model refuses it.
+            moves[at] = float(np.abs(view.predict(inputs) - usual).mean())
+            if usual_loss is not None:
+                rises[at] = mean_loss(view, labelled, inputs[rows.has_label]) - usual_loss
+    return moves, rises
 
 
 def _extremes(view: View) -> Table:

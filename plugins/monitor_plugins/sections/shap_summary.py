@@ -57,24 +57,13 @@ class ShapSummary(Section, frozen=True):
             "condition": {"test": "datum.level < 0", "value": c.GREY}
         }
         offset = c.number("spread", None, scale={"domain": [-1.2, 1.2]})
-        swarm = c.mark(
-            "circle",
-            c.together(*dots),
-            {"size": 9, "tooltip": False},
-            x=c.number("value", unit),
-            y=c.category("feature"),
-            yOffset=offset,
-            color=colour,
-        )
+        place = {"x": c.number("value", unit), "y": c.category("feature"), "yOffset": offset}
+        swarm = c.mark("circle", c.together(*dots), {"size": 9, "tooltip": False}, **place, color=colour)
+        spec = c.layers(c.zero_line("x"), swarm, height=bars["height"] + 24)
         caption = "One dot per row. Orange: a high value of the feature; blue: low; grey: a category."
         return [
             Chart(f"Mean absolute effect on the {subject}", bars, "Longer bars matter more.", half=True),
-            Chart(
-                f"Each row's effect on the {subject}",
-                c.layers(c.zero_line("x"), swarm, height=bars["height"] + 24),
-                caption,
-                half=True,
-            ),
+            Chart(f"Each row's effect on the {subject}", spec, caption, half=True),
         ]
 
 

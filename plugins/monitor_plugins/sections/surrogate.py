@@ -18,6 +18,7 @@ from monitor.core.view import View
 from monitor_plugins.sections.probing import design, r2
 
 COLUMNS, RULES, CURVES = 12, 8, 4
+ADDS = "adds to the output"
 Meaning = list[tuple[int, str | None]]
 
 
@@ -90,13 +91,8 @@ def _rule_list(
     if not holds:
         return []
     texts, table = list(holds), np.array(list(holds.values()), float).T
-    path = lasso_path(
-        table[train] - table[train].mean(axis=0),
-        output[train] - output[train].mean(),
-        alphas=40,
-        tol=1e-3,
-        max_iter=5000,
-    )[1]
+    centred = table[train] - table[train].mean(axis=0)
+    path = lasso_path(centred, output[train] - output[train].mean(), alphas=40, tol=1e-3, max_iter=5000)[1]
     sparse = [weights for weights in path.T if np.count_nonzero(weights) <= RULES][-1]
     if not len(chosen := np.flatnonzero(sparse)):
         return []
@@ -106,13 +102,8 @@ def _rule_list(
         for at, weight in zip(chosen, fit.coef_, strict=True)
     ]
     title = f"Rule list, fidelity {r2(output[~train], fit.predict(table[~train][:, chosen])):.2f}"
-    return [
-        Table(
-            ["if", "rows", "add"],
-            [["any row", "100%", fit.intercept_], *sorted(body, key=lambda row: -abs(row[2]))],
-            title,
-        )
-    ]
+    body.sort(key=lambda row: -abs(row[2]))
+    return [Table(["if", "rows", "add"], [["any row", "100%", fit.intercept_], *body], title)]
 
 
 def _shape_curves(
@@ -129,37 +120,22 @@ def _shape_curves(
             else values[:, None] / (np.ptp(values) or 1)
         )
     fit = Ridge(0.3).fit(np.hstack(bases)[train], output[train])
-    terms = [
-        basis @ own
-        for basis, own in zip(
-            bases, np.split(fit.coef_, np.cumsum([b.shape[1] for b in bases])[:-1]), strict=True
-        )
-    ]
+    weights = np.split(fit.coef_, np.cumsum([basis.shape[1] for basis in bases])[:-1])
+    terms = [basis @ own for basis, own in zip(bases, weights, strict=True)]
     fidelity = r2(output[~train], fit.predict(np.hstack(bases)[~train]))
     blocks: list[Block] = [Heading(f"Additive shape curves, fidelity {fidelity:.2f}")]
     for column in view.top_columns(CURVES):
-        own, feature = (
-            [at for at, (source, _) in enumerate(meaning) if source == column],
-            view.series.features[column],
-        )
-        effect = np.sum([terms[at] for at in own], axis=0)
-        effect = effect - effect.mean()
+        feature = view.series.features[column]
+        own = [at for at, (source, _) in enumerate(meaning) if source == column]
         if feature.levels is None:
-            order = np.argsort(matrix[:, own[0]])[
-                np.linspace(0.01 * len(matrix), 0.99 * len(matrix) - 1, 60).astype(int)
-            ]
-            curve = c.data(
-                x=matrix[order, own[0]], value=terms[own[0]][order] - terms[own[0]].mean(), name="effect"
-            )
-            spec = c.lines(
-                curve, c.number("x", feature.name), "adds to the output", c.zero_line(), height=150
-            )
+            values, effect = matrix[:, own[0]], terms[own[0]] - terms[own[0]].mean()
+            some = np.argsort(values)[np.linspace(0.01 * len(values), 0.99 * len(values) - 1, 60).astype(int)]
+            curve = c.data(x=values[some], value=effect[some], name="effect")
+            spec = c.lines(curve, c.number("x", feature.name), ADDS, c.zero_line(), height=150)
         else:
-            spec = c.bars(
-                [meaning[at][1] or "" for at in own],
-                "adds to the output",
-                effect=[effect[matrix[:, at] > 0].mean() for at in own],
-            )
+            effect = np.sum([terms[at] for at in own], axis=0)
+            means = [effect[matrix[:, at] > 0].mean() - effect.mean() for at in own]
+            spec = c.bars([meaning[at][1] or "" for at in own], ADDS, effect=means)
         blocks.append(Chart(feature.name, spec, half=True))
     return blocks
 
@@ -172,11 +148,8 @@ def _where_loss_rose(view: View) -> Table:
     matrix, meaning = design(both, view.top_columns(COLUMNS))
     loss, later = np.r_[view.loss(before), view.loss(after)], np.arange(len(both)) >= len(before)
     # Taking out what the inputs explain in both periods leaves far less noise to split on.
-    usual = (
-        DecisionTreeRegressor(max_depth=6, min_samples_leaf=0.02, random_state=0)
-        .fit(matrix[~later], loss[~later])
-        .predict(matrix)
-    )
+    earlier = DecisionTreeRegressor(max_depth=6, min_samples_leaf=0.02, random_state=0)
+    usual = earlier.fit(matrix[~later], loss[~later]).predict(matrix)
     signed = (loss - usual) * np.where(later, 1 / later.mean(), -1 / (1 - later.mean()))
     # A split must explain far more than the best of many would by chance.
     limits = {

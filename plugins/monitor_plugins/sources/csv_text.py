@@ -1,6 +1,5 @@
 """CSV as people save it: any common separator, a title above the header, decimal commas."""
 
-import codecs
 import csv
 import io
 from contextlib import suppress
@@ -44,9 +43,7 @@ class CsvText:
         start, delimiters = None, self._delimiter or DELIMITERS
         for line in head.splitlines(keepends=True)[:HEADER_LINES]:
             position += len(line)
-            if b"\0" in line:
-                raise UnicodeError
-            text = line.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
+            text = line.decode("utf-8-sig")
             for delimiter in delimiters if text.strip() else "":
                 with suppress(csv.Error):
                     cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
@@ -59,7 +56,6 @@ class CsvText:
                 break
         if start is None or head[start - 1 : start] not in b"\r\n":
             return None
-        "".join(self._names).encode()  # Raises if the header is in another encoding.
         require_columns(self._names, self._request.columns, self._name)
         twice = [name for name in self._names if name and self._names.count(name) > 1]
         if twice:
@@ -76,8 +72,7 @@ class CsvText:
         return end if last - end < LONGEST_QUOTED else last
 
     def parse(self, block: bytes) -> tuple[pa.Table | None, list[str]]:
-        if not block.isascii():
-            block.decode()  # Raises if it is in another encoding.
+        block.decode()  # Arrow's own complaint would not say that the encoding is at fault.
         malformed = []
 
         def set_aside(row: Any) -> str:

@@ -11,8 +11,9 @@ from urllib.parse import unquote
 import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.core import split_protocol
 from fsspec.utils import infer_compression
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from monitor.contracts import Batch, Location, Request, Source, require
 from monitor.core.errors import InputError, describe
@@ -43,6 +44,14 @@ class Files(Source, frozen=True):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     storage_options: dict[str, Any] = Field({}, repr=False, description="Passed to fsspec.")
+
+    @field_validator("path")
+    @classmethod
+    def _on_a_file_store(cls, path: str) -> str:
+        scheme = split_protocol(path.rpartition("::")[2])[0]
+        if scheme and scheme not in fsspec.available_protocols():
+            raise ValueError(f"{scheme}:// holds no files; for a database, write a source of `type: sql`")
+        return path
 
     def read(self, request: Request) -> Iterator[Batch]:
         if self.path.startswith("s3://"):
@@ -93,8 +102,6 @@ class Files(Source, frozen=True):
 
         def opened() -> Any:
             file = store.open(path, compression=compression)
-            if self.encoding.lower().replace("-", "") in ("utf8", "utf8sig"):
-                return file
             return pa.transcoding_input_stream(pa.PythonFile(file, "r"), self.encoding, "utf-8")
 
         if kind == "parquet":

@@ -2,21 +2,24 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Self
+from urllib.parse import quote
 
 import pyarrow as pa
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from monitor.contracts import Batch, Duration, Request, Source, database_url
+from monitor.contracts import Batch, Duration, Request, Source, database_url, require
 from monitor.core.errors import InputError
 from monitor.core.inputs import require_columns
 from monitor.core.values import array_of, match_names
 
 # Python rows take ten times the room of Arrow's.
 FETCH_ROWS = 20_000
+Mark = list[str]  # a cursor's value in JSON: the name of its type, and its text
 CURSOR_TYPES: dict[str, Any] = {
     "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
@@ -50,91 +53,13 @@ class Sql(Source, frozen=True):
     def read(self, request: Request) -> Iterator[Batch]:
         if request.repeated and self.cursor is None:
             raise InputError("A SQL source needs `cursor`: a column that grows as rows are written.")
-        engine = self._engine()
-        try:
-            with engine.connect() as connection:
-                if self.cursor is None or not request.repeated:
-                    for rows in self._fetch(connection, sa.true(), request, ordered=False):
-                        yield Batch(rows, self._origin)
-                else:
-                    yield from self._follow(connection, request)
-        finally:
-            engine.dispose()
-
-    def _follow(self, connection: sa.Connection, request: Request) -> Iterator[Batch]:
-        column: sa.ColumnClause[Any] = sa.column(self.cursor or "")
-        now = time.time()
-        # Each is [above, up to and with, rows, when read]; `above` None means "from the start".
-        spans = [list(span) for span in request.cursor.get("spans", [])]
-        first_read = request.cursor.get("first_read", True)
-
-        def between(low: Any, high: Any) -> Any:
-            if low == high:
-                return column == _restore(high)
-            return (column <= _restore(high)) & (column > _restore(low) if low else sa.true())
-
-        def count(low: Any, high: Any) -> int:
-            query = sa.select(sa.func.count()).select_from(self._relation())
-            return connection.scalar(query.where(between(low, high))) or 0
-
-        def progress(first: bool) -> dict[str, Any]:
-            return {"spans": [list(span) for span in spans], "first_read": first}
-
-        for span in spans:
-            if (rows_now := count(*span[:2])) != span[2]:
-                for rows in self._fetch(connection, between(*span[:2]), request):
-                    yield Batch(rows, self._origin, reread=True)
-                span[2] = rows_now
-        expired = now - self.overlap.total_seconds()
-        if spans and spans[-1][3] < expired and spans[-1][0] != spans[-1][1]:
-            # Ties can come at any time, so the last value is watched for good.
-            high = spans[-1][1]
-            spans.append([high, high, -1, 0])
-            for rows in self._fetch(connection, between(high, high), request):
-                yield Batch(rows, self._origin, reread=True)
-                spans[-1][2] = max(spans[-1][2], 0) + len(rows)
-        spans[:] = [span for span in spans[:-1] if span[3] >= expired] + spans[-1:]
-
-        fresh = column > _restore(spans[-1][1]) if spans else column.is_not(None)
-        for rows, cursors in self._fetch_with_cursors(connection, fresh, request):
-            high = [type(cursors[-1]).__name__, str(cursors[-1])]
-            if high[0] not in CURSOR_TYPES:
-                raise InputError(f'The cursor "{self.cursor}" must be a number, a time or text.')
-            low, tied = spans[-1][1] if spans else None, 0
-            if low:  # Rows that tie with the last batch's end belong to its span.
-                tied = cursors.count(_restore(low))
-                spans[-1][2] += tied
-            if tied < len(rows):
-                spans.append([low, high, len(rows) - tied, now])
-            if first_read:  # Old rows, whose transactions ended long ago.
-                del spans[:-2]
-            yield Batch(rows, self._origin, progress(first_read))
-        if progress(False) != dict(request.cursor):
-            yield Batch(None, self._origin, progress(False))
-
-    def _fetch(
-        self, connection: sa.Connection, where: Any, request: Request, ordered: bool = True
-    ) -> Iterator[pa.Table]:
-        return (rows for rows, _ in self._fetch_with_cursors(connection, where, request, ordered))
-
-    def _fetch_with_cursors(
-        self, connection: sa.Connection, where: Any, request: Request, ordered: bool = True
-    ) -> Iterator[tuple[pa.Table, Sequence[Any]]]:
-        """Batches, each with its cursor column as the driver gave it."""
-        query = sa.select(sa.text("*")).select_from(self._relation()).where(where)
-        query = query.order_by(sa.column(self.cursor or "")) if ordered else query
-        with connection.execute(query, execution_options={"stream_results": True}) as result:
-            names = list(result.keys())
-            require_columns(match_names(names, request.columns), request.columns, self._origin)
-            require_columns(names, [self.cursor] if self.cursor else [], self._origin)
-            for rows in result.partitions(min(request.batch_rows, FETCH_ROWS)):
-                columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
-                cursors = columns[names.index(self.cursor)] if self.cursor else ()
-                yield pa.table([array_of(column) for column in columns], names), cursors
-
-    @property
-    def _origin(self) -> str:
-        return f"the table {self.table}" if self.table else "the query"
+        with self._engine().connect() as connection:
+            if connection.dialect.name == "postgresql":  # For this transaction, which suits any pooler.
+                limit = f"{self.timeout.total_seconds() * 1000:.0f}"
+                connection.execute(sa.select(sa.func.set_config("statement_timeout", limit, True)))
+            origin = f"the table {self.table}" if self.table else "the query"
+            reader = _Reader(connection, self._relation(), self.cursor or "", origin, request)
+            yield from reader.follow(self.overlap) if request.repeated else reader.everything()
 
     def _relation(self) -> Any:
         if self.table:
@@ -145,17 +70,104 @@ class Sql(Source, frozen=True):
         return sa.text(text).columns().subquery("source")
 
     def _engine(self) -> sa.Engine:
-        url, options = sa.make_url(self.url.get_secret_value()), dict[str, Any]()
+        url, options = sa.make_url(self.url.get_secret_value()), {}
+        if url.drivername == "postgresql":
+            require("psycopg", "postgres")
         if url.get_backend_name() == "postgresql":
-            limit = f"-c statement_timeout={self.timeout.total_seconds() * 1000:.0f}"
-            options = {"connect_timeout": 10, "options": f"{limit} {url.query.get('options', '')}"}
+            options = {"connect_timeout": 10}
         elif url.get_backend_name() == "sqlite":  # Or a mistyped path would make a new database.
-            url = url.set(database=f"file:{url.database}", query={"mode": "ro", "uri": "true"})
+            url = url.set(database=f"file:{quote(url.database or '')}", query={"mode": "ro", "uri": "true"})
         try:
             return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
         except ImportError as error:
             raise InputError(f"{error}. Install the driver for {url.drivername}.") from error
 
 
-def _restore(stored: Sequence[str]) -> Any:
-    return CURSOR_TYPES[stored[0]](stored[1])
+@dataclass
+class _Stretch:
+    """Rows that were read: their cursor lies above `low`, up to `high`. If those are equal, at it."""
+
+    low: Mark | None  # None: from the start
+    high: Mark
+    rows: int
+    read_at: float
+
+
+@dataclass
+class _Reader:
+    connection: sa.Connection
+    relation: Any
+    cursor: str
+    origin: str
+    request: Request
+
+    def everything(self) -> Iterator[Batch]:
+        return (Batch(rows, self.origin) for rows, _ in self._fetch(None))
+
+    def follow(self, overlap: timedelta) -> Iterator[Batch]:
+        now = time.time()
+        stretches = [_Stretch(*stored) for stored in self.request.cursor.get("spans", [])]
+        first_read = self.request.cursor.get("first_read", True)
+
+        def progress(first: bool) -> dict[str, Any]:
+            return {"spans": [list(astuple(stretch)) for stretch in stretches], "first_read": first}
+
+        expired = now - overlap.total_seconds()
+        if stretches and stretches[-1].read_at < expired and stretches[-1].low != stretches[-1].high:
+            # Ties can come at any time, so the last value is watched for good.
+            stretches.append(_Stretch(stretches[-1].high, stretches[-1].high, rows=-1, read_at=0))
+        for stretch in stretches:
+            yield from self._again_if_changed(stretch)
+        stretches = [stretch for stretch in stretches[:-1] if stretch.read_at >= expired] + stretches[-1:]
+
+        column: sa.ColumnClause[Any] = sa.column(self.cursor)
+        fresh = column > _value(stretches[-1].high) if stretches else column.is_not(None)
+        for rows, cursors in self._fetch(fresh):
+            low, tied = None, 0
+            if stretches:  # Rows that tie with the last batch's end belong to its stretch.
+                low = stretches[-1].high
+                tied = cursors.count(_value(low))
+                stretches[-1].rows += tied
+            if tied < len(rows):
+                stretches.append(_Stretch(low, self._mark(cursors[-1]), len(rows) - tied, now))
+            if first_read:  # Old rows, whose transactions ended long ago.
+                del stretches[:-2]
+            yield Batch(rows, self.origin, progress(first_read))
+        if progress(False) != dict(self.request.cursor):
+            yield Batch(None, self.origin, progress(False))
+
+    def _again_if_changed(self, stretch: _Stretch) -> Iterator[Batch]:
+        column: sa.ColumnClause[Any] = sa.column(self.cursor)
+        inside = column <= _value(stretch.high)
+        if stretch.low == stretch.high:
+            inside = column == _value(stretch.high)
+        elif stretch.low:
+            inside &= column > _value(stretch.low)
+        count = self.connection.scalar(sa.select(sa.func.count()).select_from(self.relation).where(inside))
+        if count != stretch.rows:
+            yield from (Batch(rows, self.origin, reread=True) for rows, _ in self._fetch(inside))
+            stretch.rows = count or 0
+
+    def _fetch(self, where: Any) -> Iterator[tuple[pa.Table, Sequence[Any]]]:
+        """Batches in the cursor's order, with that column as the driver gave it; or else all rows."""
+        query = sa.select(sa.text("*")).select_from(self.relation)
+        if where is not None:
+            query = query.where(where).order_by(sa.column(self.cursor))
+        with self.connection.execute(query, execution_options={"stream_results": True}) as result:
+            names, wanted = list(result.keys()), self.request.columns
+            require_columns(match_names(names, wanted), wanted, self.origin)
+            require_columns(names, [] if where is None else [self.cursor], self.origin)
+            for rows in result.partitions(min(self.request.batch_rows, FETCH_ROWS)):
+                columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+                cursors = () if where is None else columns[names.index(self.cursor)]
+                yield pa.table([array_of(column) for column in columns], names), cursors
+
+    def _mark(self, value: Any) -> Mark:
+        if type(value).__name__ not in CURSOR_TYPES:
+            raise InputError(f'The cursor "{self.cursor}" must be a number, a time or text.')
+        return [type(value).__name__, str(value)]
+
+
+def _value(mark: Mark) -> Any:
+    kind, text = mark
+    return CURSOR_TYPES[kind](text)
