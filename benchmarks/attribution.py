@@ -84,10 +84,8 @@ def forest():
         model = RandomForestRegressor(100, max_features="sqrt", random_state=0).fit(
             inputs[:20_000], labels[:20_000]
         )
-        peer, ours = (
-            shap_explainer(model, inputs[:100], "raw"),
-            LossExplainer(model, inputs[:100], threads=1),
-        )
+        peer = shap_explainer(model, inputs[:100], "raw")
+        ours = LossExplainer(model, inputs[:100], threads=1)
         theirs, _ = timed(lambda p=peer, x=inputs: p.shap_values(x[-30:], check_additivity=False))
         seconds, _ = timed(lambda o=ours, x=inputs: o.explain_output(x[-500:]), 2)
         yield (
@@ -102,7 +100,7 @@ def small_and_parallel():
 
 
 def _small_and_parallel(table, inputs, labels):
-    model, background, rows, truth = (boosted(inputs, labels), inputs[:100], inputs[-ROWS:], labels[-ROWS:])
+    model, background, rows, truth = boosted(inputs, labels), inputs[:100], inputs[-ROWS:], labels[-ROWS:]
     theirs, _ = timed(lambda: shap_explainer(model, background).shap_values(rows[:100], truth[:100]), 2)
     ours, _ = timed(lambda: LossExplainer(model, background, threads=1).explain(rows[:100], truth[:100]), 2)
     yield f"{table}, 100 rows, set-up included", f"{theirs / ours:.1f} times shap"

@@ -46,7 +46,7 @@ def catch_up(folder, **settings):
 def backlog():
     inputs, labels = flights()
     peer = shap_explainer(flights_model(), inputs[:1000])
-    shap_rate, kernel = (30 / timed(lambda: peer.shap_values(inputs[-30:], labels[-30:]))[0], kernel_rate())
+    shap_rate, kernel = 30 / timed(lambda: peer.shap_values(inputs[-30:], labels[-30:]))[0], kernel_rate()
     with project() as folder, closing(Postgres()) as postgres:
         write_logs(folder, 30_000)
         catch_up(folder)  # Fills numba's cache, as any earlier run would have.

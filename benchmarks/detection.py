@@ -29,7 +29,7 @@ def one_hot_swap(per_window=2000, onset=30, days=45):
     weights, effects = rng.normal(size=980) / np.arange(1, 981) ** 0.6, np.linspace(-1, 1, 20)
 
     def draw(count, swap_from):
-        numbers, kind = (rng.normal(size=(count, 980)).astype("float32"), rng.integers(20, size=count))
+        numbers, kind = rng.normal(size=(count, 980)).astype("float32"), rng.integers(20, size=count)
         day = rng.normal(0, 0.25, count // per_window).repeat(per_window)  # Good and bad days.
         label = rng.random(count) < expit(numbers @ weights + effects[kind] + day - 1.5)
         kind = np.where((np.arange(count) >= swap_from) & np.isin(kind, [0, 19]), 19 - kind, kind)

@@ -69,10 +69,8 @@ def many_monitors(count=200, every=60):
             for _ in range(2):
                 time.sleep(every)
                 polls.append(gauge(client, "last_success_timestamp_seconds"))
-            cpu, memory = (
-                (sum(process.cpu_times()[:2]) - used) / (2 * every),
-                process.memory_info().rss >> 20,
-            )
+            cpu = (sum(process.cpu_times()[:2]) - used) / (2 * every)
+            memory = process.memory_info().rss >> 20
     late = (polls[1] - polls[0] - every).max()
     yield (
         f"{count} small monitors, polled every minute",

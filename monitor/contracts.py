@@ -151,7 +151,8 @@ class ModelFile(ModelLoader, frozen=True):
         except InputError:
             raise
         except Exception as error:
-            kind, reason = type(self).__name__, str(error).strip().partition("\n")[0][:200]
+            kind = type(self).__name__
+            reason = str(error).strip().partition("\n")[0][:200]
             raise InputError(
                 f"{self.path} is not a model that {kind} can read ({reason}). "
                 "Check the path and the model's `type`."

@@ -47,10 +47,13 @@ def write(folder: Path, seconds_per_day: float | None = None) -> Path:
     ours = config.exists() and config.read_text().startswith(SETTINGS.partition(":")[0])
     if not ours and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} holds other files. Name an empty one with --folder.")
-    xgboost, flights = require("xgboost", "demo"), load_flights()
+    xgboost = require("xgboost", "demo")
+    flights = load_flights()
     # Flights are dealt at random, so that the model knows every season and no real drift interferes.
     lot = np.random.default_rng(0).random(len(flights))
-    train, reference, live = (flights[lot < 0.2], flights[(lot >= 0.2) & (lot < 0.28)], flights[lot >= 0.28])
+    train = flights[lot < 0.2]
+    reference = flights[(lot >= 0.2) & (lot < 0.28)]
+    live = flights[lot >= 0.28]
     model = xgboost.XGBClassifier(n_estimators=120, max_depth=5, learning_rate=0.1, enable_categorical=True)
     model.fit(train[FEATURES + WEATHER], train["late"])
     swapped = live["carrier"].astype(object).replace(SWAPPED).astype(live["carrier"].dtype)
@@ -77,12 +80,11 @@ def write(folder: Path, seconds_per_day: float | None = None) -> Path:
 def verdict(settings: Settings) -> str:
     """What was planted, what overall loss shows of it, and what the monitor made of it."""
     with closing(Database(settings.database.get_secret_value())) as db, db.read() as connection:
-        entries, found = (history_entries(connection, settings.monitors[0]), incidents.find(connection))
+        entries = history_entries(connection, settings.monitors[0])
+        found = incidents.find(connection)
     loss = pd.Series({pd.Timestamp(entry["start"]): entry["loss"] for entry in entries})
-    before, after = (
-        loss[[day < FAULT_DAY for day in loss.index]],
-        loss[[day >= FAULT_DAY for day in loss.index]],
-    )
+    before = loss[[day < FAULT_DAY for day in loss.index]]
+    after = loss[[day >= FAULT_DAY for day in loss.index]]
     pages = [
         i for i in found if i.severity == "critical" and i.detected > FAULT_DAY and i.feature == "carrier"
     ]

@@ -2,10 +2,10 @@
 
 import hashlib
 import logging
-import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -40,8 +40,8 @@ DEFINING = {"task", "loss", "quantile", "power", "positive_label", "classes", "f
 DEFINING |= {"background_rows", "threshold"}
 
 log = logging.getLogger(__name__)
-_shared: WeakValueDictionary[Hashable, "Model | Fit"] = WeakValueDictionary()
-_sharing = threading.Lock()
+_held: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,16 +106,18 @@ class Fit:
 
 
 def load_model(loader: ModelLoader, revision: str, job: Job) -> Model:
+    load = partial(loader.load, model_context(job.settings.task))
     if not revision:  # Nothing would tell when a shared copy went out of date.
-        return loader.load(model_context(job.settings.task))
-    key = type(loader), loader.model_dump_json(), revision, job.settings.task
-    with _sharing:
-        model = _shared.get(key)
-    if not isinstance(model, Model):
-        model = loader.load(model_context(job.settings.task))
-        with _sharing:
-            _shared[key] = model
-    return model
+        return load()
+    return _shared((type(loader), loader.model_dump_json(), revision, job.settings.task), load)
+
+
+def _shared(key: Hashable, make: Callable[[], Item]) -> Item:
+    """What any monitor holds under this key, or else a new one. Two may make it at once."""
+    found = _held.get(key)
+    if found is None:
+        found = _held[key] = make()
+    return found
 
 
 def features_of(model: Model | None, table: pa.Table, job: Job, where: str) -> list[Feature]:
@@ -142,16 +144,12 @@ def fit(job: Job, model: Model | None, reference: pa.Table, where: str) -> Fit:
     digest = hashlib.sha256(settings.model_dump_json(include=DEFINING).encode())
     digest.update(repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes())
     fingerprint = digest.hexdigest()
+    make = partial(_fit, job, model, reference, inputs, fingerprint, where)
+    if model is None:
+        return make()
     digest.update(repr([reference[LABEL].to_pylist(), settings.columns, job.group_columns]).encode())
     digest.update(np.asarray(reference[TIME]).tobytes())
-    key = id(model), digest.digest(), settings.windowing, settings.memory_mib
-    with _sharing:
-        found = _shared.get(key) if model else None
-    if not isinstance(found, Fit):
-        found = _fit(job, model, reference, inputs, fingerprint, where)
-        with _sharing:
-            _shared[key] = found
-    return found
+    return _shared((id(model), digest.digest(), settings.windowing, settings.memory_mib), make)
 
 
 def _fit(
@@ -160,15 +158,7 @@ def _fit(
     settings, model, fidelity = job.settings, loaded, None
     logged = tuple(settings.columns.predictions) if model is None else ()
     if model is None:
-        from monitor.surrogate import fit_surrogate
-
-        require_columns(reference.column_names, logged, where)
-        outputs = 1 if settings.task != "multiclass" else len(settings.classes or logged)
-        if settings.task == "multiclass" and outputs < 3:
-            raise InputError("List each class's column under columns.prediction, or set `classes`.")
-        served = logged_predictions(reference, logged, outputs)
-        model, fidelity = fit_surrogate(inputs, served, settings.task)
-        log.info("%s: the surrogate's fidelity is R2 = %.3f", job.name, fidelity)
+        model, fidelity = _surrogate(job, reference, inputs, where)
     background = _background(model, inputs, settings.background_rows)
     options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
     turned, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
@@ -182,6 +172,19 @@ def _fit(
         log.warning("%s: shares are sampled, not exact, because %s.", job.name, attributor.why_sampled)
     engine = Engine(attributor, logged)
     return Fit(engine, labels, fingerprint, reference, settings, job.group_columns, fidelity, loaded)
+
+
+def _surrogate(job: Job, reference: pa.Table, inputs: Inputs, where: str) -> tuple[Model, float]:
+    from monitor.surrogate import fit_surrogate  # scikit-learn is slow to import.
+
+    settings, logged = job.settings, job.settings.columns.predictions
+    require_columns(reference.column_names, logged, where)
+    outputs = len(settings.classes or logged) if settings.task == "multiclass" else 1
+    if settings.task == "multiclass" and outputs < 3:
+        raise InputError("List each class's column under columns.prediction, or set `classes`.")
+    model, fidelity = fit_surrogate(inputs, logged_predictions(reference, logged, outputs), settings.task)
+    log.info("%s: the surrogate's fidelity is R2 = %.3f", job.name, fidelity)
+    return model, fidelity
 
 
 def _background(model: Model, inputs: Inputs, rows: int) -> Inputs:

@@ -78,7 +78,9 @@ def first_windows(job: Job, db: Database, version: str) -> tuple[pa.Table | None
 
 def _sample(tables: Iterable[pa.Table]) -> pa.Table | None:
     """In bounded memory, and the same rows however they are split into tables."""
-    kept, tickets, seen = None, np.zeros(0, np.uint64), 0
+    kept = None
+    tickets = np.zeros(0, np.uint64)
+    seen = 0
     for table in tables:
         kept = table if kept is None else stack([kept, table])
         tickets = np.r_[tickets, pd.util.hash_array(np.arange(seen, seen + len(table)))]

@@ -94,7 +94,8 @@ def draft(
         remote = "://" in settings[place]
         return settings if remote else settings | {place: os.path.relpath(settings[place], folder)}
 
-    log, label_log = _first_rows(data), _first_rows(labels) if labels else None
+    log = _first_rows(data)
+    label_log = _first_rows(labels) if labels else None
     model_settings, model = _load(model_path, pickle) if model_path else (None, None)
     guessed = guess(model, log, label_log, label)
     if model is None and not guessed.prediction:

@@ -68,7 +68,9 @@ class Scorer:
 
 
 def _fill(whole: Explained, rows: np.ndarray, part: Explained) -> None:
-    whole.output[rows], whole.shap[rows], whole.coupled[rows] = part.output, part.shap, part.coupled
+    whole.output[rows] = part.output
+    whole.shap[rows] = part.shap
+    whole.coupled[rows] = part.coupled
 
 
 def _isolating(

@@ -37,7 +37,8 @@ def example(task: str = "binary", labels: bool = True, **settings: Any) -> Analy
     It has 24 daily windows, with missing values. From the 16th on, `size` is shuffled.
     """
     rng, count = np.random.default_rng(0), 7000
-    size, kind = rng.normal(size=count), rng.choice(["a", "b", AWKWARD_NAME], count)
+    size = rng.normal(size=count)
+    kind = rng.choice(["a", "b", AWKWARD_NAME], count)
     rows = pd.DataFrame({"size": size, "weight": size + rng.normal(size=count), "kind": pd.Categorical(kind)})
     risk = 2 * size + (kind == "a") + rng.logistic(size=count)
     label = {"binary": risk > 0, "multiclass": np.digitize(risk, [-1, 1]), "regression": risk}[task]
@@ -107,7 +108,8 @@ def check_source(source: contracts.Source, add: Callable[[pd.DataFrame], object]
 def check_model(loader: contracts.ModelLoader, task: contracts.Task, rows: pd.DataFrame) -> None:
     """`rows` holds the model's input columns. Its answers are finite, and independent of the batch."""
     check_settings(loader)
-    model, table = loader.load(model_context(task)), table_of(rows)
+    model = loader.load(model_context(task))
+    table = table_of(rows)
     inputs = encode(model.features(table, table.column_names, {}, "rows"), table)
     output = model.output(inputs)
     assert model.task == task, f"it loaded as {model.task}"

@@ -75,7 +75,8 @@ class _Logs(logging.Handler):
         self._as_json = as_json
 
     def emit(self, record: logging.LogRecord) -> None:
-        time, message = datetime.fromtimestamp(record.created, UTC), redact(record.getMessage())
+        time = datetime.fromtimestamp(record.created, UTC)
+        message = redact(record.getMessage())
         trace = redact(logging.Formatter().formatException(record.exc_info)) if record.exc_info else ""
         line = f"{time.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname} {printable(message)}\n{trace}"
         if self._as_json:
@@ -128,7 +129,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: st
     from rich.text import Text
 
     colours = {"critical": "bold red", "warning": "yellow"}
-    table, rows = Table(box=None, header_style="bold", pad_edge=False), list(rows)
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    rows = list(rows)
     if not rows:
         print(empty)
         return

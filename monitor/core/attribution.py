@@ -108,7 +108,8 @@ class Attributor:
         """The sampling route, and the standard error of each share if labels are given."""
         shape, draws = (len(inputs), len(self.names)), self._sampler.draws
         outputs = self.baseline.outputs
-        output, error = np.empty((len(inputs), outputs)), np.zeros(shape)
+        output = np.empty((len(inputs), outputs))
+        error = np.zeros(shape)
         shap, coupled = np.empty((*shape, outputs), np.float32), np.empty(shape, np.float32)
         for block, drawn in self._sampler.blocks(inputs):
             output[block] = drawn.output[::draws]
@@ -129,7 +130,8 @@ class Attributor:
     def _terms(self, matrix: np.ndarray) -> np.ndarray:
         """(rows, features, outputs): each feature's part of a linear model's sum."""
         assert isinstance(self.model.form, Linear)
-        place, shape = ((np.arange(len(self._owner)), self._owner), (len(self._owner), len(self.names)))
+        place = np.arange(len(self._owner)), self._owner
+        shape = (len(self._owner), len(self.names))
         by_output = self.model.form.weights.T
         return np.stack([matrix @ sparse.csr_array((w, place), shape) for w in by_output], axis=2)
 
@@ -137,7 +139,8 @@ class Attributor:
         mean = self._background_terms.mean(axis=0)
         shap, others = self._terms(matrix) - mean, self._background_terms - mean
         output = self._form_output(matrix)
-        row, weights = self._coupling.row(output[:, 0]), self._coupling.background / len(others)
+        row = self._coupling.row(output[:, 0])
+        weights = self._coupling.background / len(others)
         coupled = (row * weights.sum(axis=0)).sum(axis=1, keepdims=True) * shap[..., 0]
         coupled -= np.einsum("ik,kf->if", row, weights.T @ others[..., 0])
         return Explained(output, shap.astype(np.float32), coupled.astype(np.float32))

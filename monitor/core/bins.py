@@ -56,7 +56,8 @@ class Bins:
 
 def fit_bins(reference: Inputs) -> Bins:
     width = len(reference.features)
-    marks, listed = np.full((width, VALUE_BINS), np.inf), np.ones(width, np.bool_)
+    marks = np.full((width, VALUE_BINS), np.inf)
+    listed = np.ones(width, np.bool_)
     low, high = np.full(width, -np.inf), np.full(width, np.inf)
     for index, feature in enumerate(reference.features):
         column = reference.matrix[:, index]

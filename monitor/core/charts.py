@@ -144,7 +144,8 @@ def waterfall(
     order = np.argsort(-np.abs(steps), kind="stable")
     labels, sizes = [names[at] for at in order[:most]], steps[order[:most]]
     if len(order) > most:
-        labels, sizes = ([*labels, f"({len(order) - most} others)"], np.r_[sizes, steps[order[most:]].sum()])
+        labels = [*labels, f"({len(order) - most} others)"]
+        sizes = np.r_[sizes, steps[order[most:]].sum()]
     levels = start[1] + np.r_[0, np.cumsum(sizes)]
     ends = [f"({start[0]})", f"({end})"]
     y = category("name", scale={"domain": [ends[0], *labels, ends[1]]})

@@ -60,7 +60,8 @@ def of_numbers(ordered: np.ndarray, sketches: np.ndarray) -> np.ndarray:
 
 @kernel
 def _compare(ordered: np.ndarray, sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    gaps, counts = np.full((len(ordered), 2), np.nan), np.zeros((2, len(ordered), 10))
+    gaps = np.full((len(ordered), 2), np.nan)
+    counts = np.zeros((2, len(ordered), 10))
     for index in range(len(ordered)):
         column = ordered[index]
         column = column[np.searchsorted(column, -np.inf, "right") : np.searchsorted(column, np.inf)]

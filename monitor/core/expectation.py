@@ -54,7 +54,8 @@ def fit_expectation(loss: Loss, prediction: np.ndarray, label: np.ndarray, slots
 
 def _platt(odds: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """Damped Newton steps, with a weak pull towards leaving the scores as they are."""
-    design, unchanged = np.c_[odds, np.ones(len(odds))], np.array([1.0, 0.0])
+    design = np.c_[odds, np.ones(len(odds))]
+    unchanged = np.array([1.0, 0.0])
     fit = unchanged
     for _ in range(30):
         chance = expit(design @ fit)
@@ -66,7 +67,8 @@ def _platt(odds: np.ndarray, outcome: np.ndarray) -> np.ndarray:
 
 def _additive(slots: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Backfitting, with each bin's effect shrunk towards zero as if by 200 average rows."""
-    table, rest = np.zeros((slots.shape[1], SLOTS)), target - target.mean()
+    table = np.zeros((slots.shape[1], SLOTS))
+    rest = target - target.mean()
     for _ in range(3):
         for effects, column in zip(table, slots.T, strict=True):
             rest = rest + effects[column]

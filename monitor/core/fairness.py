@@ -36,9 +36,11 @@ def disparate_impact(decided: Mapping[str, np.ndarray], favourable: int) -> Gap 
     if rates is None or rates[1][0] == 0:
         return None
     (few, of_few), (many, of_many), groups, z = rates
-    ratio, smoothed = (few / of_few / (many / of_many), (few + 0.5) / of_few / ((many + 0.5) / of_many))
+    ratio = few / of_few / (many / of_many)
+    smoothed = (few + 0.5) / of_few / ((many + 0.5) / of_many)
     error = z * np.sqrt(max(1 / (few + 0.5) - 1 / of_few + 1 / (many + 0.5) - 1 / of_many, 0))
-    low, high = min(ratio, smoothed * np.exp(-error)), max(ratio, smoothed * np.exp(error))
+    low = min(ratio, smoothed * np.exp(-error))
+    high = max(ratio, smoothed * np.exp(error))
     return Gap("disparate impact ratio", float(ratio), float(low), float(high), groups)
 
 

@@ -20,7 +20,8 @@ def with_loss(window: Window, rows: Rows, labelled: np.ndarray, slots: np.ndarra
     baseline = series.baseline
     output, label = rows.explained.output[labelled], rows.label[labelled]
     weight = rows.weight[labelled] / rows.weight[labelled].sum()
-    loss, residual = baseline.loss.value(output, label), baseline.loss.residual(output, label)
+    loss = baseline.loss.value(output, label)
+    residual = baseline.loss.residual(output, label)
     mean, base = float(weight @ loss), float(weight @ baseline.base(label))
     if not np.isfinite(mean - base):
         window.notes.append("The loss is not finite.")

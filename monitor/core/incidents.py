@@ -32,6 +32,10 @@ class Finding:
     def feature(self) -> str:
         return self.culprits[0].feature if self.culprits else ""
 
+    @property
+    def loss_change(self) -> float | None:
+        return self.culprits[0].loss_change if self.culprits else None
+
     def checked(self) -> "Finding":
         """As it will be stored. Raises, inside the check's own turn, if it could not be."""
         if self.severity not in SEVERITIES or self.onset.tzinfo is None:

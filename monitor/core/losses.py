@@ -85,7 +85,8 @@ class Loss:
         return self.of_prediction(self.prediction(output), label)
 
     def of_prediction(self, prediction: np.ndarray, label: np.ndarray) -> np.ndarray:
-        target, error = _target(label, prediction), label - prediction[:, 0]
+        target = _target(label, prediction)
+        error = label - prediction[:, 0]
         if self.name in ("brier", "squared_error"):
             return ((prediction - target) ** 2).sum(axis=1)
         if self.name == "log_loss":

@@ -76,7 +76,9 @@ def decision_metrics(matrix: np.ndarray) -> Metrics:
     (0.1059, 0.4548)
     """
     matrix = matrix / matrix.sum()
-    right, actual, decided = np.diag(matrix), matrix.sum(axis=1), matrix.sum(axis=0)
+    right = np.diag(matrix)
+    actual = matrix.sum(axis=1)
+    decided = matrix.sum(axis=0)
     judged = np.array([1]) if len(matrix) == 2 else np.flatnonzero(actual)
     spread = (1 - decided @ decided) * (1 - actual @ actual)
     f_scores = {

@@ -14,6 +14,9 @@ from monitor.core.losses import Link
 from monitor.core.trees.form import Ensemble
 from monitor.core.values import distinct, match_names
 
+# Categories by column position: None marks a number, () a category whose levels the data must supply.
+Levels = dict[int, tuple[Any, ...] | None]
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -31,9 +34,7 @@ class Model:
     # Input columns. None if the model knows only their number, or not even that.
     names: Sequence[str] | None = None
     width: int | None = None
-    # Category levels by column position: None marks a number, () a category whose levels the data
-    # must supply. Columns that are left out are inferred from the data.
-    levels: Mapping[int, tuple[Any, ...] | None] = field(default_factory=dict)
+    levels: Levels = field(default_factory=dict)  # columns that are left out are inferred from the data
     classes: tuple[Any, ...] | None = None
     # One ensemble per output, or weights, over the matrix that `transform` gives.
     form: Sequence[Ensemble] | Linear | None = None
@@ -102,6 +103,6 @@ class Model:
         return replace(self, form=form, output=lambda inputs: shift - self.output(inputs))
 
 
-def numeric_columns(count: int) -> dict[int, tuple[Any, ...] | None]:
+def numeric_columns(count: int) -> Levels:
     """`Model.levels` for a model that takes numbers only."""
     return dict.fromkeys(range(count))

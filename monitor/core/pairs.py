@@ -90,7 +90,9 @@ def _measure(columns: np.ndarray, partners: np.ndarray, oddness: np.ndarray) -> 
             if odd.max() == 0:
                 continue
             _cross(columns[index], columns[partners[index, rank]], table)
-            down, across, total = table.sum(axis=1), table.sum(axis=0), max(table.sum(), 1)
+            down = table.sum(axis=1)
+            across = table.sum(axis=0)
+            total = max(table.sum(), 1)
             for a in range(SLOTS):
                 for b in range(SLOTS):
                     out[0, index, rank] += odd[a, b] * table[a, b] / total

@@ -17,7 +17,8 @@ def tell(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
     """As JSON values. With several classes it speaks of the predicted one."""
     baseline, classes = series.baseline, series.labels.classes
     output, label = row.explained.output[0], row.label[0]
-    focus, explained = int(output.argmax()), bool(row.has_shap[0])
+    focus = int(output.argmax())
+    explained = bool(row.has_shap[0])
     values = {feature.name: row.inputs.values(at)[0] for at, feature in enumerate(series.features)}
     pushes = row.explained.shap[0, :, focus].astype(float)
     story: dict[str, Any] = {

@@ -81,7 +81,8 @@ class Sampler:
 
 def _share_codes(inputs: Inputs, background: Inputs) -> tuple[Inputs, np.ndarray]:
     """`inputs`, and the background's matrix with its unseen categories numbered after theirs."""
-    unseen, matrix = dict(inputs.unseen), background.matrix.copy()
+    unseen = dict(inputs.unseen)
+    matrix = background.matrix.copy()
     for index, names in background.unseen.items():
         column = matrix[:, index]
         column[column >= len(inputs.features[index].levels or ())] += len(unseen.get(index, []))

@@ -102,7 +102,8 @@ def _from_text(column: pa.Array, zone: ZoneInfo, order: Order) -> tuple[np.ndarr
 
 
 def _settle_order(text: pd.Series, first: pd.Series, second: pd.Series, order: Order) -> Order:
-    day_first, month_first = (text[(first > 12) & (second <= 12)], text[(second > 12) & (first <= 12)])
+    day_first = text[(first > 12) & (second <= 12)]
+    month_first = text[(second > 12) & (first <= 12)]
     cure = 'Set time_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
     if len(day_first) and len(month_first):
         examples = f'"{day_first.iloc[0]}" and "{month_first.iloc[0]}"'

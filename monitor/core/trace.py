@@ -44,7 +44,8 @@ class Trace:
 def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowing: Windowing) -> Trace:
     """From each series' feature names and windows. There must be at least one window."""
     windows = [window for _, own in parts for window in own]
-    first, last = min(w.start for w in windows), max(w.start for w in windows)
+    first = min(w.start for w in windows)
+    last = max(w.start for w in windows)
     per_point = -(-(round((last - first) / windowing.size) + 1) // MAX_POINTS)
     point = np.array([round((w.start - first) / windowing.size) // per_point for w in windows])
     count, step = int(point.max()) + 1, per_point * windowing.size
@@ -52,8 +53,10 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
     labelled = np.array([window.labelled for window in windows], float)
 
     # A point with a handful of rows, such as a window that has just begun, would dwarf the others.
-    row_totals, label_totals = np.bincount(point, rows, count), np.bincount(point, labelled, count)
-    by_rows, by_labels = rows * _telling(row_totals)[point], labelled * _telling(label_totals)[point]
+    row_totals = np.bincount(point, rows, count)
+    label_totals = np.bincount(point, labelled, count)
+    by_rows = rows * _telling(row_totals)[point]
+    by_labels = labelled * _telling(label_totals)[point]
 
     def mean(values: Sequence[float | None], weight: np.ndarray) -> np.ndarray:
         numbers = np.array(values, float)

@@ -148,11 +148,8 @@ class View:
     def top_columns(self, count: int) -> list[int]:
         """Input columns, culprits first, then by their mean absolute SHAP value."""
         size = np.abs(one_number(self.after.rows.explained.shap)).mean(axis=0)
-        blamed = [
-            i.feature
-            for i in ([self.incident] if self.incident else self.incidents)
-            if i.severity == "critical"
-        ]
+        incidents = [self.incident] if self.incident else self.incidents
+        blamed = {incident.feature for incident in incidents if incident.severity == "critical"}
         owners = self.series.feature_of_column
         rank = [(self.series.names[owner] not in blamed, -size[owner]) for owner in owners]
         return sorted(range(len(owners)), key=rank.__getitem__)[:count]

@@ -75,9 +75,11 @@ def _markdown(block: Block, folder: str, files: Files) -> str:
 def _word(report: Report) -> bytes:
     docx = require("docx", "docx")
     document = docx.Document()
-    document.core_properties.title, document.core_properties.author = for_xml(report.title), ""
+    document.core_properties.title = for_xml(report.title)
+    document.core_properties.author = ""
     document.core_properties.comments = ""
-    document.styles["Normal"].font.name, document.styles["Normal"].font.size = ("Calibri", docx.shared.Pt(10))
+    document.styles["Normal"].font.name = "Calibri"
+    document.styles["Normal"].font.size = docx.shared.Pt(10)
     page = document.sections[0]
     page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = docx.shared.Inches(0.9)
     document.add_heading(for_xml(report.title), 0)

@@ -74,7 +74,8 @@ class Parser:
             )
             parsed.predictions = rows if usable.all() else rows.filter(usable)
         if not predicts or "labels" not in self.job.sources:
-            label, written = as_text(_column(table, columns.label)), np.zeros(len(table), np.int64)
+            label = as_text(_column(table, columns.label))
+            written = np.zeros(len(table), np.int64)
             has_label, bad_label = _judge_labels(label, self.series, where, self.strict)
             parsed.set_aside(table, {"bad_label": usable & bad_label})
             if columns.label_time in table.column_names:
@@ -96,7 +97,9 @@ class Parser:
 
     def _times(self, table: pa.Table, name: str, where: str, parsed: Parsed) -> np.ndarray:
         """Whether an origin's dates are day-first is kept in the cursor, for its later batches."""
-        settings, column, key = self.job.settings, _column(table, name), f"{OURS}date order of {where}"
+        settings = self.job.settings
+        column = _column(table, name)
+        key = f"{OURS}date order of {where}"
         try:
             micros, order = read_times(column, settings.timezone, settings.time_format, self.cursor.get(key))
         except InputError as error:

@@ -72,7 +72,8 @@ def _same_model(connection: Connection, job: Job, old: int, scorer: Scorer) -> b
         return True
     chunk = chunks.load(connection, job.id, sizes[-1].window, series_id=old)[0]
     assert chunk.explained is not None
-    attributor, scored = scorer.engine.attributor, np.isfinite(chunk.explained.output).all(axis=1)
+    attributor = scorer.engine.attributor
+    scored = np.isfinite(chunk.explained.output).all(axis=1)
     inputs = encode(attributor.features, chunk.rows.filter(scored)[:500])
     ours = predict(attributor.model.link, attributor.output(inputs))
     theirs = predict(job.series(connection, old).baseline.loss.link, chunk.explained.output[scored][:500])

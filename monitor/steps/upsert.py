@@ -29,37 +29,42 @@ def store_predictions(
     connection: Connection, job: Job, table: pa.Table, again: bool, reread: bool, now: datetime
 ) -> None:
     """`again`: ids that are stored already are no duplicates. `reread`: nor are repeats in `table`."""
-    status, windowing = monitors.get(connection, job.id), job.settings.windowing
-    keys = windowing.keys(np.asarray(table[TIME]))
+    status = monitors.get(connection, job.id)
+    keys = job.settings.windowing.keys(np.asarray(table[TIME]))
     if (old := keys < (status.pruned_before or 0)).any():
         # Their window's history is final, because the rows behind it are gone.
         if not reread:
             rows = table[ID].filter(old).to_pylist()
             inbox.reject(connection, job.id, PREDICTIONS, "keep_rows", "too_old", rows, now)
         table, keys = table.filter(~old), keys[~old]
-    id_columns = ((key, plain(own[ID])) for key, own in split(table.select([ID]), keys))
-    all_new = not reread and ids.place_if_new(connection, job.id, id_columns)
-    orphans: list[pa.Table] = []
-    if all_new:
+
+    labels: list[pa.Table] = []  # that must find their rows again, or at last
+    if not reread and ids.place_if_new(connection, job.id, _ids_by_window(table, keys)):
         monitors.count(connection, job.id, rows=len(table))
     else:
-        standing, orphans = _settle_repeats(connection, job.id, table, keys, again, reread)
+        standing, labels = _settle_repeats(connection, job.id, table, keys, again, reread)
         table, keys = table.filter(standing), keys[standing]
+        for key, own_ids in _ids_by_window(table, keys):
+            ids.place(connection, job.id, own_ids, key)
     if not len(table):
         return
+
     for key, own in split(table, keys):
-        if not all_new:
-            ids.place(connection, job.id, plain(own[ID]), key)
         for version, part in _by_version(own, job.settings.columns.version):
             chunks.add(connection, job.id, Chunk(key, PREDICTIONS, part, version))
         if (status.rows + len(table)) * table.num_columns > MAX_WINDOW_CELLS:
             _require_room(connection, job, key, table.num_columns)
     monitors.change(connection, job.id, predictions_arrived=now)
+
     if status.early_labels:
-        orphans.append(ids.take_early(connection, job.id, plain(table[ID])))
-        monitors.count(connection, job.id, early_labels=-len(orphans[-1]))
-    if any(orphans):
-        store_labels(connection, job, stack(orphans), False, now)
+        labels.append(ids.take_early(connection, job.id, plain(table[ID])))
+        monitors.count(connection, job.id, early_labels=-len(labels[-1]))
+    if any(labels):
+        store_labels(connection, job, stack(labels), reread=False, now=now)
+
+
+def _ids_by_window(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Array]]:
+    return ((key, plain(own[ID])) for key, own in split(table.select([ID]), keys))
 
 
 def _require_room(connection: Connection, job: Job, window: int, columns: int) -> None:
@@ -76,7 +81,8 @@ def _settle_repeats(
     connection: Connection, monitor: int, table: pa.Table, keys: np.ndarray, again: bool, reread: bool
 ) -> tuple[np.ndarray, list[pa.Table]]:
     """Count repeated ids. Returns flags for the rows to store, and the labels of rows they replace."""
-    standing, homes = np.zeros(len(table), bool), np.full(len(table), ids.UNKNOWN)
+    standing = np.zeros(len(table), bool)
+    homes = np.full(len(table), ids.UNKNOWN)
     standing[latest_per_id(table)] = True
     homes[standing] = ids.windows_of(connection, monitor, plain(table[ID]).filter(standing))
     known = homes != ids.UNKNOWN

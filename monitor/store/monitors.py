@@ -57,7 +57,7 @@ def count(connection: Connection, monitor: int, **amounts: int) -> None:
 def cursor(connection: Connection, monitor: int, stream: str) -> dict[str, Any]:
     own = (t.cursors.c.monitor_id == monitor) & (t.cursors.c.stream == stream)
     rows = connection.execute(select(t.cursors.c.key, t.cursors.c.value).where(own))
-    return {key: value for key, value in rows}  # noqa: C416
+    return {row.key: row.value for row in rows}
 
 
 def move_cursor(connection: Connection, monitor: int, stream: str, changes: Mapping[str, Any]) -> None:

@@ -75,9 +75,12 @@ class Guard:
 
 
 def _refusal(headers: Headers, writes: bool, settings: Settings) -> tuple[int, str] | None:
-    host, public, tokens = headers.get("host", ""), urlsplit(settings.url).netloc, settings.tokens
+    host = headers.get("host", "")
+    public = urlsplit(settings.url).netloc
+    tokens = settings.tokens
     # A page on another site can make the browser send requests here, with any saved password.
-    origin, foreign = (headers.get("origin"), headers.get("sec-fetch-site") in ("cross-site", "same-site"))
+    origin = headers.get("origin")
+    foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
     followed_link = not writes and headers.get("sec-fetch-dest") == "document"
     if (origin and origin.partition("://")[2] not in (host, public)) or (foreign and not followed_link):
         return 403, "Requests from other sites are refused."

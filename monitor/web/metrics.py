@@ -108,8 +108,10 @@ class _Collected:
 
 
 def _samples(settings: Settings, connection: Connection) -> Iterator[Sample]:
-    now, statuses = datetime.now(UTC), monitors.by_name(connection)
-    spans, depth = windows.spans(connection), outbox.depth(connection)
+    now = datetime.now(UTC)
+    statuses = monitors.by_name(connection)
+    spans = windows.spans(connection)
+    depth = outbox.depth(connection)
     newest, labelled = windows.newest(connection, False), windows.newest(connection, True)
     current = {span.monitor_id: span for span in spans}
     # A new version has no labels at first; until it does, the last one's loss stands.
@@ -147,11 +149,8 @@ def _health(status: Row[Any]) -> Iterator[Sample]:
     yield "duplicate_rows_total", own, status.duplicates
     yield "waiting_labels", own, status.early_labels
     yield "failing", own, bool(status.error)
-    yield (
-        "last_success_timestamp_seconds",
-        own,
-        status.last_success.timestamp() if status.last_success else 0,
-    )
+    succeeded = status.last_success.timestamp() if status.last_success else 0
+    yield "last_success_timestamp_seconds", own, succeeded
     # Counters start at zero, or `increase` would miss their first step.
     by_label = {
         "rejected_rows_total": {"malformed": 0} | status.rejected,
@@ -171,7 +170,7 @@ def _incidents(still_open: list[Incident], now: datetime) -> Iterator[Sample]:
         yield "incident", labels, len(group)
         yield "incident_id", labels, first.id
         yield "incident_onset_timestamp_seconds", labels, first.onset.timestamp()
-        yield ("incident_loss_change", labels, first.culprits[0].loss_change if first.culprits else None)
+        yield "incident_loss_change", labels, first.loss_change
         yield "incident_silenced", labels, all(one.is_silenced(now) for one in group)
 
 

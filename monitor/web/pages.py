@@ -67,7 +67,7 @@ def incident_page(viewer: Viewer, incident: Incident) -> list[Block]:
 
 
 def _facts(incident: Incident, windowing: Windowing) -> Facts:
-    change = incident.culprits[0].loss_change if incident.culprits else None
+    change = incident.loss_change
     usual = incident.evidence.get("loss_before")
     facts = {
         "Feature": incident.feature,

@@ -47,11 +47,9 @@ for line in sys.stdin:
     os.kill(child, signal.SIGKILL)
     print(os.waitpid(child, 0)[1], flush=True)
 """
-    rng, killed, pipes = (
-        random.Random(0),
-        0,
-        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True},
-    )
+    rng = random.Random(0)
+    killed = 0
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     for _, day in ROWS.groupby("day"):
         calm.log(day)
         rough.log(day)

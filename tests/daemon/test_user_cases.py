@@ -248,10 +248,8 @@ def test_one_bad_file_or_monitor_stops_no_other(project):
 
 def test_a_cap_on_explained_rows_leaves_loss_and_metrics_whole(tmp_path, project):
     rows = stream(12, 1000)
-    capped, whole = (
-        project.configure(explain_rows=200).log(rows).run().history(),
-        Project(tmp_path / "all").log(rows).run().history(),
-    )
+    capped = project.configure(explain_rows=200).log(rows).run().history()
+    whole = Project(tmp_path / "all").log(rows).run().history()
     assert [(e["loss"], e["metrics"]) for e in capped] == [(e["loss"], e["metrics"]) for e in whole]
     errors = pd.DataFrame([e["contributions"] for e in capped]) - pd.DataFrame(
         [e["contributions"] for e in whole]

@@ -60,10 +60,8 @@ def test_sampled_attributions():
     def predict(frame):
         return model().predict_proba(model_inputs(frame))
 
-    live, reference = (
-        stream(16, 200, fault=during(10, 99, "plan", swapped)),
-        stream(8, 100, seed=3, first_day=-8),
-    )
+    live = stream(16, 200, fault=during(10, 99, "plan", swapped))
+    reference = stream(8, 100, seed=3, first_day=-8)
     found = analyze(predict, reference, live, task="binary", features=FEATURES, explain_rows=150).incidents
     assert [
         (i["culprits"][0]["feature"], day_of(i["onset"])) for i in found if i["severity"] == "critical"
@@ -256,9 +254,7 @@ def test_a_feature_that_has_all_but_stopped_pushing_is_named():
 
 
 def test_a_twin_that_leaves_its_range_later_joins_the_open_page(project):
-    first, second = (
-        during(ONSET, 99, "debt", lambda debt: debt + 5),
-        during(30, 99, "income", lambda own: own - 5),
-    )
+    first = during(ONSET, 99, "debt", lambda debt: debt + 5)
+    second = during(30, 99, "income", lambda own: own - 5)
     [page] = project.log(stream(38, 500, fault=lambda rows: second(first(rows)))).run().incidents("critical")
     assert [culprit["feature"] for culprit in page["culprits"]] == ["debt", "income"]

@@ -36,7 +36,7 @@ def test_classifier_metrics_agree_with_scikit_learn(seed, classes):
     label, weight = (rng.random(300)[:, None] > chance.cumsum(1)).sum(1), rng.random(300)
     truth, decided = np.eye(classes)[label], chance.argmax(1)
     ours = classifier_metrics(chance, truth * weight[:, None], 0.5)
-    by, scores = ({"sample_weight": weight}, (label, chance[:, 1]) if classes == 2 else (truth, chance))
+    by, scores = {"sample_weight": weight}, (label, chance[:, 1]) if classes == 2 else (truth, chance)
     mean = {"average": "binary" if classes == 2 else "macro"} | by
     expected = {
         "auc": metrics.roc_auc_score(*scores, **by),
@@ -169,7 +169,7 @@ def test_quiet_weekends_are_no_fault_in_volume(project):
 
 @pytest.mark.parametrize("distance", distances.DISTANCES)
 def test_drift_needs_no_labels_and_ranks_by_what_the_model_makes_of_it(project, distance):
-    ignored, used = (during(8, 99, "noise", lambda c: c + 3), during(8, 99, "income", lambda c: c + 1))
+    ignored, used = during(8, 99, "noise", lambda c: c + 3), during(8, 99, "income", lambda c: c + 1)
     project.configure(checks=[{"type": "drift", "distance": distance}])
     [incident] = (
         project.log(stream(12, fault=lambda rows: used(ignored(rows))), labels=False).run().incidents()

@@ -167,10 +167,8 @@ def test_fairness_shows_a_planted_bias():
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_comparison_ranks_models_by_their_real_loss(tmp_path, task):
     model(task, depth=1).save_model(tmp_path / "stumps.json")
-    live, challengers = (
-        stream(5, task=task),
-        {"stumps": {"type": "xgboost", "path": str(tmp_path / "stumps.json")}},
-    )
+    live = stream(5, task=task)
+    challengers = {"stumps": {"type": "xgboost", "path": str(tmp_path / "stumps.json")}}
     analysis = analyze(
         model(task), stream(5, first_day=-5, task=task), live, challengers=challengers, background_rows=50
     )

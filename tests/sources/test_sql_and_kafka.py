@@ -64,11 +64,9 @@ def test_rows_that_tie_on_the_cursor_are_not_lost(engine, overlap):
         rows.to_sql("logs", engine, if_exists="append", index=False)
         time.sleep(0.02)
 
-    source, cursor, seen = (
-        Sql(url=str(engine.url), table="logs", cursor="written", overlap=overlap),
-        {},
-        set(),
-    )
+    source = Sql(url=str(engine.url), table="logs", cursor="written", overlap=overlap)
+    cursor = {}
+    seen = set()
     for ids in (range(8), range(8, 10), range(10, 11)):
         add(ids)
         seen |= set(follow(source, cursor))
@@ -78,11 +76,9 @@ def test_rows_that_tie_on_the_cursor_are_not_lost(engine, overlap):
 
 def test_a_row_that_commits_after_later_ones_is_read(postgres):
     engine = sa.create_engine(url := postgres.new_database(), poolclass=sa.NullPool)
-    source, cursor, insert = (
-        Sql(url=url, table="logs", cursor="id"),
-        {},
-        sa.text("INSERT INTO logs DEFAULT VALUES"),
-    )
+    source = Sql(url=url, table="logs", cursor="id")
+    cursor = {}
+    insert = sa.text("INSERT INTO logs DEFAULT VALUES")
     with engine.connect() as quick, engine.connect() as slow:
         quick.execute(sa.text("CREATE TABLE logs (id serial)"))
         quick.execute(insert)

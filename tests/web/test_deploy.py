@@ -40,7 +40,7 @@ def alertmanager(folder, port, receiver):
 
 @contextmanager
 def prometheus(folder, target, alerts_port):
-    settings, rules = (shipped("prometheus/prometheus.yml"), (DEPLOY / "prometheus/rules.yml").read_text())
+    settings, rules = shipped("prometheus/prometheus.yml"), (DEPLOY / "prometheus/rules.yml").read_text()
     settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     settings["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{alerts_port}"]
     settings["scrape_configs"][0]["static_configs"][0]["targets"] = [target.removeprefix("http://")]
@@ -65,10 +65,8 @@ def test_a_fault_is_scraped_fires_the_rule_reaches_a_receiver_and_resolves(tmp_p
     project.configure(feature_groups={NAME: ["plan"]}, top={"tokens": {"read": TOKEN}}).log(
         ROWS[ROWS["day"] < 16]
     )
-    port, dashboard = (
-        free_port(),
-        json.loads((DEPLOY / "grafana/dashboards/shapley-monitor.json").read_text()),
-    )
+    port = free_port()
+    dashboard = json.loads((DEPLOY / "grafana/dashboards/shapley-monitor.json").read_text())
     with (
         serving(project) as (_, url, _),
         alertmanager(tmp_path, port, receiver),

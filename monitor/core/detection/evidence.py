@@ -25,7 +25,9 @@ class Signal:
 class Evidence:
     def __init__(self, timeline: Timeline, series: Series, known: Collection[int]) -> None:
         """`known` are features that already have an incident."""
-        self.timeline, self.series, self.known = timeline, series, list(known)
+        self.timeline = timeline
+        self.series = series
+        self.known = list(known)
         windows = timeline.windows
         tracks = harm_tracks(windows) | damage_tracks(windows, series) | outcome_tracks(windows)
         self.tracks = {kind: timeline.level(track) for kind, track in tracks.items()}

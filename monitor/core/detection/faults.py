@@ -147,7 +147,7 @@ def _refreshed(
     if recovering:
         return incident.as_finding()
     today = measured(finding, own, evidence, history.windowing)
-    if today.culprits and (today.culprits[0].loss_change or 0) <= 0:
+    if today.loss_change is not None and today.loss_change <= 0:
         summary = finding.summary.removesuffix(FADED) + FADED
         return replace(finding, summary=summary, evidence=finding.evidence | {"faded": True})
     return today

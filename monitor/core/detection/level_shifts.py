@@ -52,7 +52,9 @@ class LevelShifts:
             values, best = track.values[:, [index]], int(scores[:, index].argmax())
             if key in self._open:
                 old = self._as_it_was(key, index)
-                before, noise, onset = old.before, old.noise, timeline.position(old.onset)
+                before = old.before
+                noise = old.noise
+                onset = timeline.position(old.onset)
                 if has_ended((values[onset:] - before) / noise, np.array([(old.after - before) / noise])):
                     continue
                 start = old.onset

@@ -77,7 +77,8 @@ def without_season(values: np.ndarray, phase: np.ndarray, well: int) -> np.ndarr
         x = np.minimum(np.maximum(x, -4 * np.abs(x).mean()), 4 * np.abs(x).mean())
         x -= x.mean()
         counts = np.bincount(own, minlength=phase.max() + 1)
-        effect, kinds = (np.bincount(own, x, len(counts)) / np.maximum(counts, 1), np.count_nonzero(counts))
+        effect = np.bincount(own, x, len(counts)) / np.maximum(counts, 1)
+        kinds = np.count_nonzero(counts)
         between = (counts * effect**2).sum()
         if kinds < 2 or len(x) < 2 * kinds or between == 0:
             continue
@@ -111,7 +112,8 @@ def _scan(
     for statistic in range(len(values)):
         known = np.flatnonzero(~np.isnan(values[statistic]))
         x, own, n = values[statistic][known], variances[statistic][known], rows[known]
-        z, first_live = np.empty(len(x)), np.searchsorted(known, live)
+        z = np.empty(len(x))
+        first_live = np.searchsorted(known, live)
         for index, length in enumerate(lengths):
             split = np.searchsorted(known, len(rows) - length)
             recent = len(x) - split
@@ -173,5 +175,6 @@ def _fit(x: np.ndarray, own: np.ndarray, rows: np.ndarray) -> tuple[float, float
             moved, weights = moved + weight * deviation, weights + weight
             excess += weight**2 * (deviation**2 * len(x) / (len(x) - 1) - pooled / rows[t])
             squares += weight**2
-        level, between = level + moved / weights, max(excess / squares, 0.0)
+        level = level + moved / weights
+        between = max(excess / squares, 0.0)
     return level, pooled, between

@@ -22,7 +22,8 @@ PLAIN = ("missing", "novel", "stuck")
 
 def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     """By feature, its share of the loss and its misdirection. By input column, its misfit."""
-    judged, labelled = gather(windows, "judged_rows"), gather(windows, lambda window: window.labelled)
+    judged = gather(windows, "judged_rows")
+    labelled = gather(windows, lambda window: window.labelled)
     shares = gather(windows, lambda window: window.contributions)
     misdirection = gather(windows, "misdirection"), gather(windows, "misdirection_variance")
     misfit = recurring(gather(windows, "misfit")) / np.sqrt(labelled)[:, None]

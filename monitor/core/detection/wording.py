@@ -16,7 +16,8 @@ FADED = " That cost later faded."
 
 def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: Windowing) -> Finding:
     """With the culprits, the cost and the summary filled in."""
-    names, since = list(evidence.series.names), slice(suspect.onset, None)
+    names = list(evidence.series.names)
+    since = slice(suspect.onset, None)
     loss, shares = evidence.tracks["loss"], evidence.tracks["share"]
     loss_before = finding.evidence["loss_before"]
     loss_after = float(np.average(loss.values[since, 0], weights=loss.rows[since]))
@@ -26,7 +27,8 @@ def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: 
         for name, before in finding.evidence["shares_before"].items()
     ]
     signs = [_sign(signal, evidence, since) for signal in suspect.signals if signal.kind in DAMAGE]
-    date, overall = windowing.show(finding.onset), f"{show(loss_before)} to {show(loss_after)}"
+    date = windowing.show(finding.onset)
+    overall = f"{show(loss_before)} to {show(loss_after)}"
     if culprits:
         change = culprits[0].loss_change or 0.0
         summary = (
@@ -63,7 +65,8 @@ def _rounded(value: float) -> str:
 
 
 def _sign(signal: Signal, evidence: Evidence, since: slice) -> str:
-    series, values = evidence.series, evidence.tracks[signal.kind].values[since, signal.index]
+    series = evidence.series
+    values = evidence.tracks[signal.kind].values[since, signal.index]
     now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
     if signal.kind == "odd":
         partner = series.features[series.profile.pairs.closest(signal.index) or 0]

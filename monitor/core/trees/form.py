@@ -148,7 +148,9 @@ def mark(
     """`after = before`, with `bit` set for the rows that go left at `node` (or right: `side`)."""
     values = columns[nodes.column[node]]
     threshold, missing_left = nodes.threshold[node], nodes.missing_left[node]
-    start, stop, bits = nodes.code_start[node], nodes.code_start[node + 1], nodes.code_bits
+    start = nodes.code_start[node]
+    stop = nodes.code_start[node + 1]
+    bits = nodes.code_bits
     if_left, if_right = after.dtype.type(bit * side), after.dtype.type(bit * (not side))
     if stop > start:
         for i in range(len(values)):

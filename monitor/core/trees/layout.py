@@ -141,7 +141,9 @@ def _key_steps(nodes: Nodes, paths: Paths, groups: np.ndarray) -> np.ndarray:
             for split in range(node, node + paths.size[node]):
                 if nodes.column[split] != LEAF:
                     steps[count] = (split, 1, bit, source, row[node])
-                    count, bit, source = count + 1, bit << 1, row[node]
+                    count = count + 1
+                    bit = bit << 1
+                    source = row[node]
             continue
         # The right child first, because the left one overwrites the row that both read.
         for child, failing_side in ((np.int64(nodes.right[node]), 1), (node + 1, 0)):

@@ -32,7 +32,8 @@ class Paths(NamedTuple):
 def find_paths(nodes: Nodes, feature_of_column: np.ndarray) -> Paths:
     count = len(nodes.column)
     feature, slot = np.zeros(count, np.int32), np.zeros(count, np.int32)
-    slots_above, parent = np.zeros(count, np.int32), np.full(count, -1, np.int32)
+    slots_above = np.zeros(count, np.int32)
+    parent = np.full(count, -1, np.int32)
     size = np.ones(count, np.int32)
     # Pre-order keeps the first slots_above[node] entries valid whenever a node is reached.
     in_slot = np.zeros(len(feature_of_column) + 1, np.int32)

@@ -71,7 +71,8 @@ class TreeShapley:
             step = _block_rows(layout)
             for start in range(0, len(self._background), step):
                 block = slice(start, start + step)
-                columns, weights = (self._ensemble.columns(self._background[block]), self._weights[block])
+                columns = self._ensemble.columns(self._background[block])
+                weights = self._weights[block]
                 with self._keys(layout, columns) as keys:
                     fill(self._lanes, nodes, self._paths, layout, keys, weights, tables)
             self._tables = layout, tables
@@ -119,7 +120,8 @@ class TreeShapley:
             with self._keys(layout, columns) as keys:
                 if not must_walk:
                     output, factors = self._with_factors(sum_by_keys(nodes, self._paths, layout, keys))
-                looked_up, sums = np.zeros(out.shape, np.float32), aligned_zeros(factors.size)
+                looked_up = np.zeros(out.shape, np.float32)
+                sums = aligned_zeros(factors.size)
                 look_up(self._lanes, layout, entries, keys, factors, sums, looked_up)
             out += looked_up
         return output
@@ -130,7 +132,8 @@ class TreeShapley:
 
     @contextmanager
     def _keys(self, layout: Layout, columns: np.ndarray) -> Iterator[np.ndarray]:
-        shape, buffer = (len(layout.groups) + 1, columns.shape[1]), np.empty(0, np.uint16)
+        shape = (len(layout.groups) + 1, columns.shape[1])
+        buffer = np.empty(0, np.uint16)
         with suppress(IndexError):
             buffer = _spare_keys.pop()
         if len(buffer) < shape[0] * shape[1]:
@@ -143,7 +146,9 @@ class TreeShapley:
         _spare_keys.append(buffer)
 
     def _walk(self, rows: np.ndarray, factors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        nodes, paths, share = self._ensemble.nodes, self._paths, 1 / len(self._background)
+        nodes = self._ensemble.nodes
+        paths = self._paths
+        share = 1 / len(self._background)
         out = np.zeros((2, len(rows), self._features))
         for start in range(0, len(self._background), BITSET_ROWS):
             chunk = slice(start, start + BITSET_ROWS)

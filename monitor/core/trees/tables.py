@@ -32,11 +32,9 @@ def sum_by_keys(nodes: Nodes, paths: Paths, layout: Layout, keys: np.ndarray) ->
     total, reached = np.zeros(keys.shape[1]), np.zeros(keys.shape[1], np.uint32)
     tree = 0
     for group, root in enumerate(layout.groups):
-        above, first, own = (
-            np.uint32(paths.slots_above[root]),
-            np.uint32(layout.first_value[group]),
-            keys[group + 1],
-        )
+        above = np.uint32(paths.slots_above[root])
+        first = np.uint32(layout.first_value[group])
+        own = keys[group + 1]
         failed = np.uint32((1 << above) - 1)
         for i in range(len(own)):
             key = np.uint32(own[i])

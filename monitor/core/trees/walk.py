@@ -48,7 +48,9 @@ def walk(
                 top -= np.uint64(1)
                 node, p_mask, alive = pending[top, 0], pending[top, 1], pending[top, 2]
                 if column[node] == LEAF:
-                    p, leaf, local = (count_bits(p_mask), np.float32(value[node]), node - np.uint64(root))
+                    p = count_bits(p_mask)
+                    leaf = np.float32(value[node])
+                    local = node - np.uint64(root)
                     plain_loss = coupled_loss = np.float32(0)
                     while alive:
                         r = np.uint64(lowest_bit(alive))
@@ -104,7 +106,8 @@ def _place_background(
     for node in range(root + 1, root + paths.size[root]):
         if not wanted[node]:
             continue
-        parent, masks = int(paths.parent[node]), q_masks[node - root]
+        parent = int(paths.parent[node])
+        masks = q_masks[node - root]
         slot = paths.slot[parent]
         mark(nodes, parent, background, node != parent + 1, 1 << slot, q_masks[parent - root], masks)
         bits = np.uint64(0)

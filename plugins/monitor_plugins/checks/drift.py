@@ -97,7 +97,8 @@ def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:
 
     A weekday or a month differs from the reference as a whole in every window.
     """
-    counts, both = series.profile.counts, [w for w in (*series.reference, *windows) if w.is_dated]
+    counts = series.profile.counts
+    both = [w for w in (*series.reference, *windows) if w.is_dated]
     same = np.nan_to_num(gather(both, lambda window: window.stats["commonest"][0])) >= 0.99
     columns = (same.mean(axis=0) > 0.75) & (counts.max(axis=1) < 0.99 * counts.sum(axis=1))
     features = np.isin(np.arange(len(series.names)), series.feature_of_column[columns])

@@ -1,5 +1,6 @@
 """Silence that is not good news: no predictions, no labels, or a poll that keeps failing."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import ClassVar
@@ -9,6 +10,7 @@ from pydantic import Field
 from monitor.contracts import Check, Duration, RunsOn
 from monitor.core.history import History
 from monitor.core.incidents import Finding
+from monitor.core.window import Window
 
 SHORTEST_WAIT = timedelta(minutes=30)
 FIRST_LABELS = timedelta(days=45)
@@ -24,41 +26,47 @@ class Freshness(Check, frozen=True):
     failing: Duration = Field(timedelta(minutes=10), description="How long polls may keep failing.")
 
     def evaluate(self, history: History) -> list[Finding]:
-        status, windows, findings = history.status, history.windows, []
+        """At most one: each kind of silence would bring the next."""
+        for key, since, limit, words in self._silences(history):
+            if history.status.now - since > limit:
+                local = f"{since.astimezone(history.windowing.zone):%Y-%m-%d %H:%M %Z}"
+                return [Finding(key, "warning", words.replace("{since}", local, 1), since)]
+        return []
 
-        def overdue(key: str, since: datetime, limit: timedelta, words: str) -> None:
-            if status.now - since > limit:
-                local = since.astimezone(history.windowing.zone)
-                summary = words.replace("{since}", f"{local:%Y-%m-%d %H:%M %Z}", 1)
-                findings.append(Finding(key, "warning", summary, since))
-
+    def _silences(self, history: History) -> Iterator[tuple[str, datetime, timedelta, str]]:
+        """Each one's key, when it began, how long it may last, and what to say."""
+        status = history.status
         if status.failing_since:
             words = f"Polls have been failing since {{since}}: {status.error}"
-            overdue("failing", status.failing_since, self.failing, words)
+            yield "failing", status.failing_since, self.failing, words
+
         # Nights and weekends show as gaps between windows.
-        gaps = [later.start - earlier.start for earlier, later in pairwise(windows)]
-        usual = max(2 * max([history.windowing.size, *gaps]), SHORTEST_WAIT)
-        if not findings:
-            arrived = status.predictions_arrived or status.started
-            overdue(
-                "predictions",
-                arrived,
-                self.predictions or usual,
-                "No predictions have arrived since {since}.",
-            )
-        if not findings and windows and (status.expects_labels or status.labels_arrived):
+        usual = max(2 * history.windowing.size, 2 * _longest_gap(history.windows), SHORTEST_WAIT)
+        words = "No predictions have arrived since {since}."
+        yield "predictions", status.predictions_arrived or status.started, self.predictions or usual, words
+
+        if history.windows and (status.expects_labels or status.labels_arrived):
             words = "No label has met a prediction since {since}."
             if status.early_labels and not status.labels_arrived:
                 words += f" {status.early_labels:,} labels match no id; check that both use the same ids."
-            labelled = [window for window in windows if window.labelled]
-            if status.labels_arrived and labelled:
-                gaps = [later.start - earlier.start for earlier, later in pairwise(labelled)]
-                # Labels that come in weekly or monthly loads leave that long between arrivals.
-                limit = max([usual, *gaps]) + max(timedelta(days=8), _delay(history, labelled[-1].end))
-            else:
-                limit = timedelta(0) if status.early_labels > 100 and _overlap(history) else FIRST_LABELS
-            overdue("labels", status.labels_arrived or status.started, self.labels or limit, words)
-        return findings
+            limit = self.labels or _wait_for_labels(history, usual)
+            yield "labels", status.labels_arrived or status.started, limit, words
+
+
+def _wait_for_labels(history: History, for_predictions: timedelta) -> timedelta:
+    status = history.status
+    labelled = [window for window in history.windows if window.labelled]
+    if status.labels_arrived and labelled:
+        # Labels that come in weekly or monthly loads leave that long between arrivals.
+        delay = max(timedelta(days=8), _delay(history, labelled[-1].end))
+        return max(for_predictions, _longest_gap(labelled)) + delay
+    # With this many of each, some label should have met its prediction.
+    unmatched = status.early_labels > 100 and sum(window.rows for window in history.windows) > 100
+    return timedelta(0) if unmatched else FIRST_LABELS
+
+
+def _longest_gap(windows: Sequence[Window]) -> timedelta:
+    return max((later.start - earlier.start for earlier, later in pairwise(windows)), default=timedelta(0))
 
 
 def _delay(history: History, labelled_until: datetime) -> timedelta:
@@ -66,8 +74,3 @@ def _delay(history: History, labelled_until: datetime) -> timedelta:
     status = history.status
     behind = history.windows[-1].end - labelled_until
     return behind - ((status.predictions_arrived or status.now) - (status.labels_arrived or status.now))
-
-
-def _overlap(history: History) -> bool:
-    """Whether there are enough predictions that some waiting label should have met one."""
-    return sum(window.rows for window in history.windows) > 100

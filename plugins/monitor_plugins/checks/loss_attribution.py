@@ -32,7 +32,7 @@ class LossAttribution(Check, frozen=True):
 
 def _located(finding: Finding, history: History) -> Finding:
     """Name the segment, if one with under half of the rows bears most of the cost."""
-    change = finding.culprits[0].loss_change if finding.culprits else None
+    change = finding.loss_change
     if not change or change < 0:
         return finding
     feature, last = list(history.model.names).index(finding.feature), history.windows[-1]
@@ -40,7 +40,8 @@ def _located(finding: Finding, history: History) -> Finding:
         for value, group in last.groups.get(column, {}).items():
             own = [w for w in history.within(column, value).windows if w.contributions is not None]
             shares = np.array([w.contributions[feature] for w in own if w.contributions is not None])
-            since, part = np.array([w.start >= finding.onset for w in own]), group.rows / last.rows
+            since = np.array([w.start >= finding.onset for w in own])
+            part = group.rows / last.rows
             if part < 0.5 and since.any() and not since.all():
                 rise = shares[since].mean() - shares[~since].mean()
                 if part * rise > 0.8 * change:

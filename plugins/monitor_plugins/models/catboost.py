@@ -68,6 +68,10 @@ def _read(fitted: Any) -> Model:
     dump = None if text else _export(fitted)
     if dump is None or dump["features_info"].get("ctrs"):
         return known
+    return _with_form(known, dump)
+
+
+def _with_form(known: Model, dump: dict[str, Any]) -> Model:
     numbers = dump["features_info"].get("float_features", [])
     one_hot = dump["features_info"].get("categorical_features", [])
 
@@ -147,7 +151,9 @@ def _tree(root: dict[str, Any], test: Callable[[Any], Test], scale: float, outpu
         column, threshold, missing_left, code = test(node["split"])
         sides = [node["left"], node["right"]]
         if code is not None:  # Mirrored: our form lists the categories that go left.
-            left_codes[number], sides, missing_left = np.array([code]), sides[::-1], False
+            left_codes[number] = np.array([code])
+            sides = sides[::-1]
+            missing_left = False
         rows.append((len(nodes), len(nodes) + 1, column, threshold, missing_left, 0.0))
         nodes += sides
     left, right, columns, thresholds, missing, value = map(np.array, zip(*rows, strict=True))

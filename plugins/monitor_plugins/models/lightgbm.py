@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
+from monitor.core.black_box import LINK_OF_TASK
 from monitor.core.errors import InputError
 from monitor.core.inputs import Inputs
 from monitor.core.losses import Link
-from monitor.core.model import Model
+from monitor.core.model import Levels, Model
 from monitor.core.trees.form import LEAF, Ensemble, Tree
 
 LINKS: dict[str, Link] = {
@@ -46,10 +47,13 @@ class LightGBM(ModelFile, frozen=True):
 def _read(booster: Any, context: ModelContext) -> Model:
     # Like `predict`, this stops at the best iteration.
     head, *sections = booster.model_to_string().partition("end of trees")[0].split("\nTree=")
-    header, trees = _fields(head), [_fields(section) for section in sections]
+    header = _fields(head)
+    trees = [_fields(section) for section in sections]
     objective, *options = header.get("objective", "custom").split()
-    width, outputs = booster.num_feature(), int(header["num_tree_per_iteration"])
-    names, levels = booster.feature_name(), _levels(booster, header)
+    width = booster.num_feature()
+    outputs = int(header["num_tree_per_iteration"])
+    names = booster.feature_name()
+    levels = _levels(booster, header)
     find_levels = partial(_find_levels, booster.pandas_categorical or [])
     known = Model(
         link=LINKS.get(objective, "identity"),
@@ -87,18 +91,21 @@ def _read(booster: Any, context: ModelContext) -> Model:
     def margin(inputs: Inputs) -> np.ndarray:
         return scale * booster.predict(inputs.known(), raw_score=True).reshape(len(inputs), -1)
 
-    custom: dict[str | None, Link] = {"binary": "logit", "multiclass": "softmax"}
-    link = LINKS.get(objective) or custom.get(context.task, "identity")
+    link = LINKS.get(objective) or LINK_OF_TASK[context.task or "regression"]
     known = replace(known, link=link, output=margin)
     if any(tree.get("is_linear") == "1" for tree in trees):
         return replace(known, why_no_form="its leaves are linear models")
+    return _with_form(known, trees, outputs, scale)
+
+
+def _with_form(known: Model, trees: list[dict[str, str]], outputs: int, scale: float) -> Model:
     zero_is_missing: set[int] = set()
     read = [_tree(tree, scale, zero_is_missing) for tree in trees]
 
     def transform(inputs: Inputs) -> np.ndarray:
         matrix = inputs.known()
         if zero_is_missing:
-            affected = np.isin(np.arange(width), list(zero_is_missing))
+            affected = np.isin(np.arange(matrix.shape[1]), list(zero_is_missing))
             matrix = np.where(affected & (np.abs(matrix) <= ZERO), np.nan, matrix)
         return matrix
 
@@ -110,7 +117,7 @@ def _fields(section: str) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition("=") for line in section.splitlines())}
 
 
-def _levels(booster: Any, header: dict[str, str]) -> dict[int, tuple[Any, ...] | None]:
+def _levels(booster: Any, header: dict[str, str]) -> Levels:
     """Pair the stored pandas categories with their columns, which LightGBM does not record."""
     infos = header["feature_infos"].split()
     stored = booster.pandas_categorical or []
@@ -143,7 +150,8 @@ def _tree(tree: dict[str, str], scale: float, zero_is_missing: set[int]) -> Tree
 
     column, threshold = numbers("split_feature"), numbers("threshold", float)
     decision, leaves = numbers("decision_type"), numbers("leaf_value", float)
-    categorical, missing = decision & CATEGORICAL > 0, decision >> 2 & 3
+    categorical = decision & CATEGORICAL > 0
+    missing = decision >> 2 & 3
     zero_is_missing.update(column[(missing == MISSING_ZERO) & ~categorical].tolist())
     # A feature with no missing values in training has them read as zero.
     missing_left = np.where(missing == MISSING_NONE, threshold >= 0, decision & DEFAULT_LEFT > 0)

@@ -23,7 +23,8 @@ class Onnx(ModelFile, frozen=True):
     def adopt(cls, fitted: Any, context: ModelContext) -> Model | None:
         if not comes_from(fitted, "onnxruntime"):
             return None
-        ports, output = fitted.get_inputs(), fitted.get_outputs()[-1].name
+        ports = fitted.get_inputs()
+        output = fitted.get_outputs()[-1].name
         kinds = [TYPES.get(port.type.removeprefix("tensor(").rstrip(")")) for port in ports]
         width = ports[0].shape[-1]
 

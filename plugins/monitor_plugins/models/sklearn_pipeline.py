@@ -16,10 +16,9 @@ from sklearn.pipeline import Pipeline
 
 from monitor.contracts import ModelContext
 from monitor.core.inputs import Feature, Inputs, dense, encode
-from monitor.core.model import Model
+from monitor.core.model import Levels, Model
 from monitor.core.values import table_of
 
-Levels = dict[int, tuple[Any, ...] | None]
 MIXED = -1
 
 
@@ -77,15 +76,22 @@ class Tracer:
                 sources = sources if self.mixer else self.trace(part, sources)
             return sources
         if isinstance(step, ColumnTransformer):
-            traced = []
-            for name, part, _ in step.transformers_:
-                own = [sources[index] for index in step._transformer_to_input_indices[name]]
-                if part != "drop" and own:
-                    changed = set(self._changed)  # Branches do not see each other's changes.
-                    traced += self.trace(part, own)
-                    self._changed = changed
-            self._changed.update(traced if self._alters(step) else ())
-            return traced
+            return self._trace_branches(step, sources)
+        return self._trace_one(step, sources)
+
+    def _trace_branches(self, step: ColumnTransformer, sources: list[int]) -> list[int]:
+        traced = []
+        for name, part, _ in step.transformers_:
+            own = [sources[index] for index in step._transformer_to_input_indices[name]]
+            if part != "drop" and own:
+                changed = set(self._changed)  # Branches do not see each other's changes.
+                traced += self.trace(part, own)
+                self._changed = changed
+        if self._alters(step):
+            self._changed.update(traced)
+        return traced
+
+    def _trace_one(self, step: Any, sources: list[int]) -> list[int]:
         if hasattr(step, "categories_"):
             for source, levels in zip(sources, step.categories_, strict=True):
                 if source not in self._changed:

@@ -13,7 +13,7 @@ from monitor.contracts import ModelContext, ModelFile, comes_from, require
 from monitor.core.errors import InputError
 from monitor.core.inputs import Inputs
 from monitor.core.losses import Link
-from monitor.core.model import Linear, Model
+from monitor.core.model import Levels, Linear, Model
 from monitor.core.trees.form import Ensemble, Tree
 
 LINKS: dict[str, Link] = {
@@ -59,7 +59,8 @@ def _read(booster: Any, missing: float | None) -> Model:
         raise InputError(f'The XGBoost objective "{objective}" gives no probability or mean.')
     if int(learner["learner_model_param"].get("num_target", 1)) > 1:
         raise InputError("This XGBoost model has several targets. Monitor one model per target.")
-    body, width = core.get("gbtree", core)["model"], booster.num_features()
+    body = core.get("gbtree", core)["model"]
+    width = booster.num_features()
     linear = core["name"] == "gblinear"
     # Early stopping leaves the later trees in the file, and the wrappers do not use them.
     best = booster.attr("best_iteration")
@@ -88,18 +89,7 @@ def _read(booster: Any, missing: float | None) -> Model:
         for ensemble, expected in zip(form, at_probe, strict=True):
             ensemble.offset += expected - ensemble.predict(probe)[0]
 
-    kinds = booster.feature_types or ["float"] * width
-    levels: dict[int, tuple[Any, ...] | None] = {i: None for i in range(width) if kinds[i] != "c"}
-    mend = {}
-    for index, stored in enumerate(body.get("cats", {}).get("enc", [])):
-        if stored["values"] and "offsets" not in stored:
-            levels[index] = tuple(stored["values"])
-        elif stored["values"]:
-            data, spans = bytes(byte % 256 for byte in stored["values"]), list(pairwise(stored["offsets"]))
-            if data.isascii():
-                levels[index] = tuple(data[start:stop].decode() for start, stop in spans)
-            else:
-                mend[index] = partial(_non_ascii_levels, data, spans)
+    levels, mend = _levels(booster, body)
     gain = booster.get_score(importance_type="weight" if linear else "total_gain")
     names = booster.feature_names or [f"f{index}" for index in range(width)]
     return Model(
@@ -115,6 +105,25 @@ def _read(booster: Any, missing: float | None) -> Model:
         importance=np.array([np.abs(gain.get(name, 0.0)).sum() for name in names]),
         description=f"XGBoost {core['name']}, {objective}, {rounds} rounds",
     )
+
+
+def _levels(booster: Any, body: dict[str, Any]) -> tuple[Levels, dict[int, Any]]:
+    """For `Model.levels` and `Model.mend_levels`."""
+    width = booster.num_features()
+    kinds = booster.feature_types or ["float"] * width
+    levels: Levels = {i: None for i in range(width) if kinds[i] != "c"}
+    mend = {}
+    for index, stored in enumerate(body.get("cats", {}).get("enc", [])):
+        if stored["values"] and "offsets" not in stored:
+            levels[index] = tuple(stored["values"])
+        elif stored["values"]:
+            data = bytes(byte % 256 for byte in stored["values"])
+            spans = list(pairwise(stored["offsets"]))
+            if data.isascii():
+                levels[index] = tuple(data[start:stop].decode() for start, stop in spans)
+            else:
+                mend[index] = partial(_non_ascii_levels, data, spans)
+    return levels, mend
 
 
 def _ensemble(core: dict[str, Any], body: dict[str, Any], rounds: int, output: int) -> Ensemble:

@@ -22,10 +22,12 @@ class Webhook(Notifier, frozen=True):
         if message.attachment:
             content = base64.b64encode(message.attachment.content).decode()
             fields["attachment"] = {"name": message.attachment.name, "base64": content}
-        body, now = json.dumps(fields, allow_nan=False).encode(), str(int(time.time()))
+        body = json.dumps(fields, allow_nan=False).encode()
+        now = str(int(time.time()))
         headers: dict[str, SecretStr | str] = {**self.headers, "X-Monitor-Timestamp": now}
         if self.secret:
             # The time is signed too, so that a receiver can refuse a recorded request.
-            key, signed = self.secret.get_secret_value().encode(), f"{now}.".encode() + body
+            key = self.secret.get_secret_value().encode()
+            signed = f"{now}.".encode() + body
             headers["X-Monitor-Signature"] = "sha256=" + hmac.digest(key, signed, "sha256").hex()
         post_json(self.url.get_secret_value(), body, headers)

@@ -26,7 +26,8 @@ class Comparison(Section, frozen=True):
         rivals = view.load_rivals()
         if not rivals:
             raise NotApplicable("Name other models under `challengers`.")
-        models, rows = {"(served)": view.model} | rivals, some(view.after.labelled, 2000)
+        models = {"(served)": view.model} | rivals
+        rows = some(view.after.labelled, 2000)
         # Each model has its own columns and category codes.
         own = {
             name: replace(rows, inputs=encode(model.features, rows.table)) for name, model in models.items()
@@ -63,7 +64,8 @@ class Comparison(Section, frozen=True):
 def _leaderboard(
     view: View, rows: Rows, predictions: dict[str, np.ndarray], speed: dict[str, float]
 ) -> Table:
-    loss, body = view.series.baseline.loss, list[Any]()
+    loss = view.series.baseline.loss
+    body: list[Any] = []
     shown = loss.headline_metrics
     for name, prediction in predictions.items():
         metrics = view.metrics(prediction, rows)

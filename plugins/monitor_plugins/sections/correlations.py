@@ -23,7 +23,8 @@ class Correlations(Section, frozen=True):
     features: int = Field(12, ge=2, description="How many are shown.")
 
     def build(self, view: View) -> list[Block]:
-        columns, periods = view.top_columns(self.features), view.periods()
+        columns = view.top_columns(self.features)
+        periods = view.periods()
         if len(columns) < 2:
             raise NotApplicable("The model has only one feature.")
         names = [view.series.features[at].name for at in columns]

@@ -23,7 +23,8 @@ class DataQuality(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         windows, features = view.after.windows, view.series.features
-        now, usual = _shares(windows, len(features)), _shares(view.before.windows, len(features))
+        now = _shares(windows, len(features))
+        usual = _shares(view.before.windows, len(features))
         worse = np.abs(now - usual).max(axis=0)
         listed = [at for at in np.argsort(-worse, kind="stable") if now[:, at].any()][: self.features]
         shares: Block = Text("No feature has a missing, unreadable or new value.")

@@ -88,7 +88,8 @@ def _chart(view: View, trend: Trend, limit: float, times: np.ndarray, loss: np.n
     spread = trend.margin * np.sqrt(trend.days.var() + (days - trend.days.mean()) ** 2)
     ahead = (times[-1] + days * DAY_MILLISECONDS).astype(int)
     values = c.data(time=ahead, value=line, low=line - spread, high=line + spread)
-    x, y = c.time(), c.number("value", view.series.baseline.loss.title)
+    x = c.time()
+    y = c.number("value", view.series.baseline.loss.title)
     spec = c.layers(
         c.mark("circle", c.data(time=times, value=loss), {"color": c.BLUE, "size": 18}, x=x, y=y),
         c.band(values, x, y["title"], {"color": c.GREY, "opacity": 0.25}),

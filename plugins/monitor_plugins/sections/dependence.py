@@ -24,7 +24,8 @@ class Dependence(Section, frozen=True):
     features: int = Field(3, ge=1, description="How many are shown.")
 
     def build(self, view: View) -> list[Block]:
-        periods, blocks = view.periods(), list[Block]()
+        periods = view.periods()
+        blocks: list[Block] = []
         for column in view.top_columns(self.features):
             partner = strongest_interaction(view, periods[-1][1], column)
             blocks += _charts(view, periods, column, partner)

@@ -43,7 +43,8 @@ class Fairness(Section, frozen=True):
 
     def _groups(self, view: View, column: str) -> Table:
         windows, classes = view.after.windows, view.series.labels.classes
-        decided, confusion = pool(windows, column, "decided"), pool(windows, column, "confusion")
+        decided = pool(windows, column, "decided")
+        confusion = pool(windows, column, "confusion")
         body = []
         for value in sorted({value for window in windows for value in window.groups.get(column, {})}):
             own = of_group(windows, column, value)

@@ -51,7 +51,8 @@ def _left_out(view: View, rows: Rows, columns: list[int]) -> np.ndarray:
     """Leave one covariate out, on a stand-in: the served model cannot be trained again here."""
     loss = view.series.baseline.loss
     matrix, meaning = design(rows.inputs, view.top_columns(max(CANDIDATES, len(columns))))
-    source, train = np.array([column for column, _ in meaning]), np.arange(len(rows)) % 3 > 0
+    source = np.array([column for column, _ in meaning])
+    train = np.arange(len(rows)) % 3 > 0
     if len(np.unique(rows.label[train])) < 2 or matrix.shape[1] < 2:
         return np.zeros(len(columns))
 

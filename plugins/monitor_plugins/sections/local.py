@@ -28,7 +28,8 @@ class Local(Section, frozen=True):
         why = ""
         if row is None and view.after.rows.has_label.any():
             rows = view.after.rows[view.after.rows.has_label]
-            row, why = rows[view.loss(rows).argmax(0, keepdims=True)], ", which has the sample's highest loss"
+            row = rows[view.loss(rows).argmax(0, keepdims=True)]
+            why = ", which has the sample's highest loss"
         elif row is None:
             highest = view.after.rows.explained.output.max(axis=1).argmax(0, keepdims=True)
             row, why = view.after.rows[highest], ", which has the sample's highest prediction"
@@ -38,7 +39,8 @@ class Local(Section, frozen=True):
 
 def _local_fit(view: View, row: Rows) -> Chart:
     """As LIME does for tables: a weighted linear fit on whether each value was kept or redrawn."""
-    rng, others = np.random.default_rng(0), view.after.rows.inputs.known()
+    rng = np.random.default_rng(0)
+    others = view.after.rows.inputs.known()
     focus = int(row.explained.output[0].argmax())
     size = np.nan_to_num(np.abs(row.explained.shap[0, view.series.feature_of_column, focus]))
     columns = np.argsort(-size, kind="stable")[:COLUMNS]

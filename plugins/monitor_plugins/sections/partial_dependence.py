@@ -73,7 +73,8 @@ def _single_rows(view: View, column: int, axis: _Axis) -> Chart:
     order = np.argsort(rows.explained.output[:, view.focus])
     deciles = ice(view, rows.inputs[order[(np.arange(1, 10) * len(order)) // 10]], column, grid)
     each = c.together(*(c.data(x=points, value=curve, decile=at) for at, curve in enumerate(deciles.T, 1)))
-    y, legend = c.number("value", view.target), {"gradientThickness": 8, "gradientLength": 120}
+    y = c.number("value", view.target)
+    legend = {"gradientThickness": 8, "gradientLength": 120}
     colour = c.number(
         "decile", "decile of the prediction", scale={"range": ["#a8d2ec", "#003f63"]}, legend=legend
     )

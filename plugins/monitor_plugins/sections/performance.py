@@ -51,7 +51,8 @@ def _confusion(period: Period, classes: Sequence[str | None]) -> Chart:
     counts = np.sum([w.stats["confusion"] for w in period.windows if "confusion" in w.stats], axis=0)
     shown = np.sort(np.argsort(-counts.sum(axis=1))[:MAX_CLASSES])
     names = [classes[at] or "other" for at in shown]
-    actual, predicted = [f"is {name}" for name in names], [f"predicted {name}" for name in names]
+    actual = [f"is {name}" for name in names]
+    predicted = [f"predicted {name}" for name in names]
     spec = c.matrix(actual, predicted, counts[np.ix_(shown, shown)], "rows")
     return Chart(f"Confusion matrix, {period.name}", spec, half=len(names) <= 4)
 

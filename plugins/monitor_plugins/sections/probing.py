@@ -56,7 +56,8 @@ def permutation_importance(
     view: View, rows: Rows, columns: list[int], model: Attributor | None = None
 ) -> np.ndarray:
     """The rise in mean loss when each column is shuffled."""
-    rng, usual = np.random.default_rng(0), mean_loss(view, rows, rows.inputs, model)
+    rng = np.random.default_rng(0)
+    usual = mean_loss(view, rows, rows.inputs, model)
     twice = rows[np.tile(np.arange(len(rows)), 2)]
     shuffled = (with_column(twice.inputs, at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns)
     return np.array([mean_loss(view, twice, inputs, model) - usual for inputs in shuffled])

@@ -28,7 +28,8 @@ class Sensitivity(Section, frozen=True):
     )
 
     def build(self, view: View) -> list[Block]:
-        rows, columns = some(view.after.rows, ROWS), view.top_columns(self.features)
+        rows = some(view.after.rows, ROWS)
+        columns = view.top_columns(self.features)
         columns += [
             at for at, f in enumerate(view.series.features) if f.name in self.monotonic and at not in columns
         ]

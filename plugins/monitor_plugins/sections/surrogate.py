@@ -88,9 +88,13 @@ def _rule_list(
     for tree in forest.fit(matrix[train], output[train]).estimators_[:, 0]:
         reached = tree.decision_path(matrix).toarray()
         holds |= {text: reached[:, node] for node, text in _rules(view, tree, meaning) if node}
+    # A rule and its opposite say the same, and would take two of the few places.
+    distinct = {(rows != rows[0]).tobytes(): text for text, rows in holds.items()}
+    holds = {text: holds[text] for text in distinct.values()}
     if not holds:
         return []
-    texts, table = list(holds), np.array(list(holds.values()), float).T
+    texts = list(holds)
+    table = np.array(list(holds.values()), float).T
     centred = table[train] - table[train].mean(axis=0)
     path = lasso_path(centred, output[train] - output[train].mean(), alphas=40, tol=1e-3, max_iter=5000)[1]
     sparse = [weights for weights in path.T if np.count_nonzero(weights) <= RULES][-1]
@@ -146,7 +150,8 @@ def _where_loss_rose(view: View) -> Table:
     features = view.series.features
     both = Inputs(features, np.r_[before.inputs.known(), after.inputs.known()], {}, np.zeros(len(features)))
     matrix, meaning = design(both, view.top_columns(COLUMNS))
-    loss, later = np.r_[view.loss(before), view.loss(after)], np.arange(len(both)) >= len(before)
+    loss = np.r_[view.loss(before), view.loss(after)]
+    later = np.arange(len(both)) >= len(before)
     # Taking out what the inputs explain in both periods leaves far less noise to split on.
     earlier = DecisionTreeRegressor(max_depth=6, min_samples_leaf=0.02, random_state=0)
     usual = earlier.fit(matrix[~later], loss[~later]).predict(matrix)
@@ -158,7 +163,8 @@ def _where_loss_rose(view: View) -> Table:
         "min_impurity_decrease": 40 * signed.var() / len(loss),
     }
     tree = DecisionTreeRegressor(**limits, random_state=0).fit(matrix, signed)
-    leaves, body = tree.apply(matrix), list[Any]()
+    leaves = tree.apply(matrix)
+    body: list[Any] = []
     for node, text in _rules(view, tree, meaning):
         old, new = loss[(leaves == node) & ~later], loss[(leaves == node) & later]
         if len(old) and len(new):

@@ -39,7 +39,9 @@ class CsvText:
 
     def skip_header(self, head: bytes) -> int | None:
         """The header is the line, and the separator the one, that give the most wanted columns."""
-        wanted, best, position = set(self._request.columns), (-1, -1), 0
+        wanted = set(self._request.columns)
+        best = (-1, -1)
+        position = 0
         start, delimiters = None, self._delimiter or DELIMITERS
         for line in head.splitlines(keepends=True)[:HEADER_LINES]:
             position += len(line)
@@ -51,7 +53,7 @@ class CsvText:
                     filled = sum(map(bool, names))  # A title padded with separators has few.
                     merit = (len(wanted & set(names)), len(names) if 2 * filled > len(names) else filled)
                     if merit > best:
-                        best, start, self._names, self._delimiter = (merit, position, names, delimiter)
+                        best, start, self._names, self._delimiter = merit, position, names, delimiter
             if wanted and best[0] == len(wanted) and best[1] > 1:
                 break
         if start is None or head[start - 1 : start] not in b"\r\n":

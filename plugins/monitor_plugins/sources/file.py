@@ -120,7 +120,8 @@ class Files(Source, frozen=True):
 def _listing(store: Any, pattern: str) -> list[tuple[str, Any]]:
     """(name below the pattern's folder, details) of each file, oldest first."""
     if store.isdir(pattern):
-        root, found = pattern.rstrip("/"), store.find(pattern, detail=True)
+        root = pattern.rstrip("/")
+        found = store.find(pattern, detail=True)
     elif store.exists(pattern) or not glob.has_magic(pattern):
         return [(pattern.rpartition("/")[2], store.info(pattern))]
     else:
@@ -163,7 +164,8 @@ def _read_parquet(
                 break
             position, first_group = position + size, first_group + 1
         for part in parquet.iter_batches(request.batch_rows, range(first_group, groups)):
-            skipped, position = max(done - position, 0), position + len(part)
+            skipped = max(done - position, 0)
+            position = position + len(part)
             if skipped < len(part):
                 rows = pa.table(part.slice(skipped)).replace_schema_metadata()
                 finished = position == parquet.metadata.num_rows

@@ -57,7 +57,9 @@ class Kafka(Source, frozen=True):
         while ends:
             values, offsets = [], {}
             for message in consumer.consume(min(request.batch_rows, 20_000), 0.2):
-                number, error, heard = message.partition(), message.error(), time.monotonic()
+                number = message.partition()
+                error = message.error()
+                heard = time.monotonic()
                 if error and error.code() != kafka.KafkaError._PARTITION_EOF:
                     raise kafka.KafkaException(error)
                 # An end-of-partition event carries the next offset, past any transaction marker.

@@ -41,13 +41,18 @@ def read_lines(
     if start is None:
         return
     # Only a checksum of all that was read tells a file that grew from one that was also edited.
-    offset, rows, reread = mark.get("offset", 0), mark.get("rows", 0), mark.get("reread", False)
+    offset = mark.get("offset", 0)
+    rows = mark.get("rows", 0)
+    reread = mark.get("reread", False)
     file = opened()
     try:
         checksum = _checksum(file, offset)
         if not offset or checksum != mark["checksum"]:
             file.close()
-            file, offset, rows, reread = opened(), start, 0, bool(mark)
+            file = opened()
+            offset = start
+            rows = 0
+            reread = bool(mark)
             checksum = _checksum(file, start)
 
         def batch(block: bytes, first_row: int, done: bool, again: bool) -> Batch:
@@ -65,7 +70,8 @@ def read_lines(
             if len(rest) > MAX_RECORD_BYTES:
                 raise InputError(f"{name} has a line or quoted value over {MAX_RECORD_BYTES >> 20} MiB.")
             if block:
-                offset, checksum = offset + end, zlib.crc32(block, checksum)
+                offset = offset + end
+                checksum = zlib.crc32(block, checksum)
                 yield (stored := batch(block, rows, False, reread))
                 rows = stored.cursor["rows"]
         if not rest.strip() or settled():
@@ -78,7 +84,8 @@ def read_lines(
 def _checksum(file: Any, length: int) -> int:
     checksum = 0
     while length and (block := file.read(min(length, BLOCK_BYTES))):
-        checksum, length = zlib.crc32(block, checksum), length - len(block)
+        checksum = zlib.crc32(block, checksum)
+        length = length - len(block)
     return checksum
 
 
