@@ -3,6 +3,7 @@ import io
 import zipfile
 from zoneinfo import ZoneInfo
 
+import boto3
 import fsspec
 import pandas as pd
 import pyarrow as pa
@@ -201,6 +202,9 @@ def test_a_monitor_runs_from_s3_and_sees_a_replaced_file(project, s3, clean):
     project.configure(
         labels=None, predictions={"type": "file", "path": "s3://logs/risk/", "storage_options": s3}
     )
+    client = boto3.client("s3", endpoint_url=s3["endpoint_url"], region_name="us-east-1")
+    for marker in ("risk/", "risk/old/", "risk/older_$folder$"):
+        client.put_object(Bucket="logs", Key=marker, Body=b"")
     for rows in (ROWS[:30], ROWS):
         rows.to_parquet("s3://logs/risk/today.parquet", storage_options=s3)
         project.run()

@@ -1,11 +1,12 @@
 """Small, readable models that mimic the real one, and a tree that says where the loss rose."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.linear_model import LinearRegression, Ridge, lasso_path
+from sklearn.linear_model import OrthogonalMatchingPursuit, Ridge
 from sklearn.preprocessing import SplineTransformer
 from sklearn.tree import DecisionTreeRegressor
 
@@ -80,7 +81,10 @@ def _tree(
 def _rule_list(
     view: View, matrix: np.ndarray, meaning: Meaning, output: np.ndarray, train: np.ndarray
 ) -> list[Block]:
-    """RuleFit (Friedman and Popescu 2008): a lasso picks among the nodes of small boosted trees."""
+    """As in RuleFit (Friedman and Popescu 2008), the rules are nodes of small boosted trees.
+
+    They are picked one by one, since a lasso spends its few places on near-copies of the best.
+    """
     forest = GradientBoostingRegressor(
         n_estimators=40, max_depth=2, learning_rate=0.2, subsample=0.7, random_state=0
     )
@@ -88,24 +92,18 @@ def _rule_list(
     for tree in forest.fit(matrix[train], output[train]).estimators_[:, 0]:
         reached = tree.decision_path(matrix).toarray()
         holds |= {text: reached[:, node] for node, text in _rules(view, tree, meaning) if node}
-    # A rule and its opposite say the same, and would take two of the few places.
-    distinct = {(rows != rows[0]).tobytes(): text for text, rows in holds.items()}
-    holds = {text: holds[text] for text in distinct.values()}
     if not holds:
         return []
-    texts = list(holds)
-    table = np.array(list(holds.values()), float).T
-    centred = table[train] - table[train].mean(axis=0)
-    path = lasso_path(centred, output[train] - output[train].mean(), alphas=40, tol=1e-3, max_iter=5000)[1]
-    sparse = [weights for weights in path.T if np.count_nonzero(weights) <= RULES][-1]
-    if not len(chosen := np.flatnonzero(sparse)):
-        return []
-    fit = LinearRegression().fit(table[train][:, chosen], output[train])
+    texts, table = list(holds), np.array(list(holds.values()), float).T
+    spread = table.std(axis=0)
+    with warnings.catch_warnings(action="ignore"):  # It warns when fewer rules say all there is.
+        fit = OrthogonalMatchingPursuit(n_nonzero_coefs=min(RULES, len(texts)))
+        fit.fit(table[train] / spread, output[train])
     body: list[Any] = [
-        [texts[at], f"{table[:, at].mean():.0%}", weight]
-        for at, weight in zip(chosen, fit.coef_, strict=True)
+        [texts[at], f"{table[:, at].mean():.0%}", fit.coef_[at] / spread[at]]
+        for at in np.flatnonzero(fit.coef_)
     ]
-    title = f"Rule list, fidelity {r2(output[~train], fit.predict(table[~train][:, chosen])):.2f}"
+    title = f"Rule list, fidelity {r2(output[~train], fit.predict(table[~train] / spread)):.2f}"
     body.sort(key=lambda row: -abs(row[2]))
     return [Table(["if", "rows", "add"], [["any row", "100%", fit.intercept_], *body], title)]
 

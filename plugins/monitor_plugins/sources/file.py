@@ -130,7 +130,9 @@ def _listing(store: Any, pattern: str) -> list[tuple[str, Any]]:
     files = [
         (name, info)
         for path, info in found.items()
+        # Consoles and Hadoop mark a folder on S3 with an empty object.
         if info["type"] != "directory"
+        and info["size"] != 0
         and not (name := path[len(root) :].lstrip("/")).endswith(UNFINISHED)
         and not any(part.startswith((".", "_")) for part in name.split("/"))
     ]
