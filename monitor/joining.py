@@ -49,7 +49,7 @@ def join(chunks: Sequence[Chunk], series: Series, columns: Columns) -> Rows:
     table = with_labels(stack(chunk.rows for chunk in own), current_labels(chunks))
     explained = concatenate([chunk.explained for chunk in own if chunk.explained])
     if not (np.diff(np.asarray(table[TIME])) > 0).all():
-        order = np.asarray(pc.sort_indices(table, [(TIME, "ascending"), (ID, "ascending")]))
+        order = np.asarray(pc.sort_indices(table, [(TIME, "ascending"), (ID, "ascending")]), np.int64)
         table, explained = table.take(order), explained[order]
     return rows_of(table, explained, series.features, series.labels, columns)
 
