@@ -62,12 +62,17 @@ class Daemon:
 
     def run_once(self) -> None:
         for job in self.jobs.values():
-            self._catch_up(job)
+            self.catch_up(job)
         self._make_reports()
         deliver(self.db, self.notifiers, self.settings.url, retry_now=True)
 
     def rebuild(self, job: Job, reread: bool) -> None:
-        self._catch_up(job, first=lambda locked: rebuild(job, locked, reread))
+        self.catch_up(job, first=lambda locked: rebuild(job, locked, reread))
+
+    def catch_up(self, job: Job, first: Callable[[Database], None] | None = None) -> None:
+        """Poll until nothing is left, waiting for any other process that has the monitor."""
+        while not self.stopping.is_set() and self._poll(job, math.inf, first) == "taken":
+            self.stopping.wait(0.2)
 
     def start(self) -> None:
         from apscheduler.executors.pool import ThreadPoolExecutor
@@ -120,11 +125,6 @@ class Daemon:
             wait = max(wait, min(wait * 2 ** min(failures - 1, 10), LONGEST_BACK_OFF))
         if not self.stopping.is_set():
             self._schedule(name, max(started + wait, datetime.now(UTC)))
-
-    def _catch_up(self, job: Job, first: Callable[[Database], None] | None = None) -> None:
-        """Poll until nothing is left, waiting for any other process that has the monitor."""
-        while not self.stopping.is_set() and self._poll(job, math.inf, first) == "taken":
-            self.stopping.wait(0.2)
 
     def _poll(
         self, job: Job, seconds: float, first: Callable[[Database], None] | None = None
