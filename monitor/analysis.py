@@ -17,9 +17,9 @@ from monitor.config import validate
 from monitor.contracts import Batch, ModelContext, ModelLoader, Request, Source, Task
 from monitor.core.blocks import Block, Chart
 from monitor.core.durations import parse_duration
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, nearest
 from monitor.core.model import Model
-from monitor.core.values import table_of
+from monitor.core.values import match_names, table_of
 from monitor.executors import Threads
 from monitor.job import Job
 from monitor.polling import poll
@@ -90,6 +90,7 @@ class Analysis:
 
     def save(self, path: str | Path, sections: Sequence[Any] = (), period: str | timedelta = "7d") -> None:
         """Write the report, as HTML, Markdown or Word according to the file's name."""
+        sections = [sections] if isinstance(sections, str) else sections
         save(self.show(*sections, period=period).report, Path(path))
 
     def _repr_html_(self) -> str:
@@ -115,6 +116,9 @@ def analyze(
     """
     if not isinstance(live, pd.DataFrame) or not isinstance(reference, pd.DataFrame | None) or live.empty:
         raise InputError("live must be a DataFrame with rows, and reference a DataFrame or None.")
+    found = [str(name) for frame in (live, reference) if frame is not None for name in frame.columns]
+    if label != "label" and label not in match_names(found, [label]):
+        raise InputError(f'There is no column "{label}" to take labels from. {nearest(label, found)}')
     read = None if model is None else model_context(task).adopt(model)
     if task is None and read is None:
         raise InputError('With no model, state the task: "binary", "multiclass" or "regression".')

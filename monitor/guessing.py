@@ -14,13 +14,16 @@ from monitor.core.losses import predict
 from monitor.core.model import Model
 from monitor.core.times import NO_TIME, read_times
 from monitor.core.values import as_numbers, distinct, is_missing, match_names, name_key, spelling_key
+from monitor.reading import tidy
+from monitor.settings import Columns
 
 # Patterns for each column's name, the surest first.
 ID_NAMES = ("id", "uuid|key|(row|request|prediction)_id")
-TIME_NAMES = ("timestamp|time|ts", "date|datetime|.*timestamp.*", ".*_(at|time|date|ts)")
+TIME_NAMES = ("timestamp|time|ts", "date|datetime|.*timestamp.*", ".*_(at|time|date|ts)|(ts|time|date)_.*")
 PREDICTION_NAMES = ("score|prediction", "proba?|probability|y_?(hat|score|proba?)|(.*_)?pred.*")
 LABEL_NAMES = ("label|target", "y|y_true|actual|outcome|truth|class")
 DECISION_NAMES = (".*(pred|deci|output).*",)
+NO_FEATURES = ("decision|(model_)?version",)
 TRIED_ROWS = 200
 POSITIVE_WORDS = ("yes", "y", "positive", "pos")
 
@@ -33,6 +36,7 @@ class Guess:
     time_doubt: str  # why its values cannot be read yet
     prediction: str | list[str] | None
     label: str | None
+    nested: str | None  # the column that holds the features as an object
     window: str
     # These are stated only where the model does not know them.
     features: list[str] | None
@@ -42,20 +46,27 @@ class Guess:
 
 def guess(model: Model | None, log: pa.Table, label_log: pa.Table | None, label: str | None) -> Guess:
     """`label_log` is None when the labels are in the log. `label` is their column, if the user said."""
+    nested = next((field.name for field in log.schema if pa.types.is_struct(field.type)), None)
+    if nested and model and set(model.names or ()) & set(log[nested].type.names):
+        log = tidy(log, Columns(features=nested), model.names or ())
+    else:
+        nested = None
     inputs = {name_key(name) for name in model.names or ()} if model else set()
     spare = [name for name in log.column_names if name_key(name) not in inputs]
     time, times, time_doubt = _find_time(log, spare)
-    score = _scored_by(model, log, spare) or _named(PREDICTION_NAMES, spare)
+    answers = _scored_by(model, log, spare)
+    score = answers[0] if len(answers) == 1 else _named(PREDICTION_NAMES, spare)
     id_ = _named(ID_NAMES, spare)
     if id_ is None and label_log is not None:
         id_ = next((name for name in spare if name in label_log.column_names), None)
-    if id_ is None and inputs:
+    if id_ is None:
         id_ = next((name for name in spare if name != time and _could_be_ids(log[name])), None)
 
     labelled = log if label_log is None else label_log
     if label and label not in labelled.column_names:
         raise InputError(f'There is no column "{label}". Found: {listed(labelled.column_names)}.')
     left = [n for n in labelled.column_names if name_key(n) not in inputs and n not in (id_, time, score)]
+    left = [name for name in left if not _named((*TIME_NAMES, *NO_FEATURES), [name])]
     label = label or _named(LABEL_NAMES, left)
     if label is None and model and model.classes:
         label = _holding(model.classes, labelled, left)
@@ -64,16 +75,18 @@ def guess(model: Model | None, log: pa.Table, label_log: pa.Table | None, label:
     seen = sorted(value for value in distinct(labelled[label])[0] if not is_missing(value)) if label else []
 
     task = _task(model, log[score] if score else None, seen)
-    scores = _per_class_columns(log, spare) if task == "multiclass" else [score] if score else []
-    features = [name for name in spare if name not in (id_, time, label, score, *scores)]
+    per_class = (answers or _per_class_columns(log, spare)) if task == "multiclass" else []
+    taken = (id_, time, label, score, *per_class)
+    features = [name for name in spare if name not in taken and not _named(NO_FEATURES, [name])]
     unknown = task != "regression" and not _knows_classes(model, seen)
     return Guess(
         task=task,
         id=id_,
         time=time,
         time_doubt=time_doubt,
-        prediction=(scores or None) if task == "multiclass" else score,
+        prediction=(per_class or None) if task == "multiclass" else score,
         label=label,
+        nested=nested,
         window=_window(times),
         features=None if inputs else features,
         classes=seen if unknown and task == "multiclass" else None,
@@ -101,21 +114,29 @@ def _find_time(log: pa.Table, spare: Sequence[str]) -> tuple[str, np.ndarray, st
     )
 
 
-def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> str | None:
-    """The column that holds the model's own answers."""
-    if model is None or model.names is None or model.task == "multiclass":
-        return None
+def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> list[str]:
+    """The columns that hold the model's own answers, in the order of its outputs; or none."""
+    if model is None or model.names is None:
+        return []
     rows = log[:TRIED_ROWS]
     try:
         features = model.features(log, [], {}, "")
-        rows = rows.rename_columns(match_names(rows.column_names, [feature.name for feature in features]))
-        own = predict(model.link, model.output(encode(features, rows)))[:, 0]
+        inputs = encode(
+            features, rows.rename_columns(match_names(rows.column_names, [f.name for f in features]))
+        )
+        answers = predict(model.link, model.output(inputs))
     except ValueError:  # `monitor check` will say why.
-        return None
-    columns = {name: as_numbers(rows[name])[0] for name in spare}
-    # A very good model is close to its labels too, but those of a classifier take two values.
-    gaps = {name: np.quantile(np.abs(c - own), 0.9) for name, c in columns.items() if len(np.unique(c)) > 2}
-    return min((name for name in gaps if gaps[name] < 0.02 * own.std()), key=gaps.__getitem__, default=None)
+        return []
+    # A very good classifier is close to its labels too, but those take only two values.
+    columns = {name: own for name in spare if len(np.unique(own := as_numbers(rows[name])[0])) > 2}
+    found = []
+    for answer in answers.T:
+        gaps = {name: np.quantile(np.abs(own - answer), 0.9) for name, own in columns.items()}
+        near = [name for name in gaps if gaps[name] < 0.02 * answer.std()]
+        if not near:
+            return []
+        found.append(min(near, key=gaps.__getitem__))
+    return found
 
 
 def _could_be_ids(column: pa.ChunkedArray) -> bool:

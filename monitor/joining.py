@@ -63,5 +63,5 @@ def rows_of(
         weight = np.nan_to_num(as_numbers(table[columns.weight])[0], posinf=0).clip(0)
     if columns.predictions:
         logged = logged_predictions(table, columns.predictions, explained.output.shape[1])
-    label = labels.encode(table[LABEL])[0]
-    return Rows(table, encode(features, table), explained, label, logged, weight)
+    label, bad_label = labels.encode(table[LABEL])
+    return Rows(table, encode(features, table), explained, label, bad_label, logged, weight)

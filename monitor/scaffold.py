@@ -61,8 +61,11 @@ monitors:
 {% else %}
       # label: label  # none found
 {% endif %}
+{% if guess.nested %}
+      features: {{ json(guess.nested) }}
+{% endif %}
 {% if guess.features %}
-    features: {{ json(guess.features) }}  # the model's inputs, in its order
+    features: {{ json(guess.features) }}  # CHECK: only the model's inputs, in its order; never the label
 {% endif %}
 {% if guess.classes %}
     classes: {{ json(guess.classes) }}  # CHECK: in the order of the model's outputs

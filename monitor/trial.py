@@ -10,7 +10,7 @@ from monitor.config import build_notifiers
 from monitor.contracts import Batch, Request, Source
 from monitor.core.errors import describe
 from monitor.core.series import Series
-from monitor.core.window import Window, mismatched
+from monitor.core.window import Window, more_than_a_few
 from monitor.executors import Threads
 from monitor.job import Job
 from monitor.polling import poll
@@ -77,7 +77,10 @@ def _try(job: Job, db: Database) -> Iterator[tuple[bool, str]]:
 
     aside = "".join(f"; {count} set aside as {reason}" for reason, count in status.rejected.items())
     labelled = sum(window.labelled for window in tried)
-    yield True, f"tried {status.rows:,} rows, of which {labelled:,} have a label{aside}"
+    usable = not more_than_a_few(sum(status.rejected.values()), status.rows)
+    yield usable, f"tried {status.rows:,} rows, of which {labelled:,} have a label{aside}"
+    if status.duplicates > status.rows:
+        yield False, f"{status.duplicates:,} more repeat an id, and would be lost. columns.id must be unique."
     if status.early_labels and not labelled and status.rows < TRIED_ROWS:
         yield False, f"none of {status.early_labels:,} labels matches a prediction. Check the ids."
     if not labelled and "labels" not in job.sources:
@@ -97,12 +100,14 @@ def _of_agreement(tried: list[Window]) -> tuple[bool, str]:
     compared, differing = (sum(w.stats.get(key, 0) for w in tried) for key in ("compared", "mismatched"))
     if not compared:
         return True, "set columns.prediction to have the model compared with the log"
-    if not mismatched(differing, compared):
+    if not more_than_a_few(differing, compared):
         return (
             True,
             f"the model reproduces the logged prediction in {compared - differing:,} of {compared:,} rows",
         )
+    example = next(window.stats["mismatch"] for window in tried if "mismatch" in window.stats)
     return False, (
-        f"the model does not reproduce the logged prediction in {differing:,} of {compared:,} rows, so its "
-        "attributions would be wrong. Check its version, and how features are encoded in the log."
+        f"the model does not reproduce the logged prediction in {differing:,} of {compared:,} rows: "
+        f"{example}. Its attributions would be wrong. Check its version, how features are encoded in the "
+        "log, and the scale and order of columns.prediction."
     )

@@ -67,7 +67,7 @@ class Viewer:
             series = job.series(connection, span.id)
             # `after` runs from start to end, and the charts from first to last.
             end = windowing.end_of(span.last)
-            start = min(windowing.start_of(end - period), span.last)
+            start = _period_start(connection, span, windowing.start_of(end - period))
             first, last = end - shown if shown else None, None
             before = self._reference(series)
             if incident and incident.series_id:
@@ -211,6 +211,14 @@ class Viewer:
             others = {v: job.model_for(v) for v in versions[-4:] if v != series.version}
             loaders |= {v: loader for v, loader in others.items() if loader and loader.revision() != "absent"}
         return {name: self._fit(loader, series).engine.attributor for name, loader in loaders.items()}
+
+
+def _period_start(connection: Connection, span: windows.Span, wanted: datetime) -> datetime:
+    """A period that is only one window, and that barely begun, takes in the one before."""
+    *earlier, newest = windows.load(connection, span.id, last=8)
+    if earlier and 2 * newest.rows < np.median([window.rows for window in earlier]):
+        return min(wanted, earlier[-1].start)
+    return min(wanted, newest.start)
 
 
 def _some_windows(sizes: list[chunks.Size], wanted: int) -> list[chunks.Size]:

@@ -40,7 +40,7 @@ def print_incidents(settings: "Settings", as_json: bool = False) -> None:
         found = find(connection)
     if as_json:
         return print_json([incident.to_json() for incident in found])
-    rows = ([str(i.id), i.monitor, i.severity, i.state, i.summary] for i in found)
+    rows = ([str(i.id), i.monitor, i.severity, i.state, i.sentence] for i in found)
     return print_table(["id", "monitor", "severity", "state", "summary"], rows, "No incidents.")
 
 

@@ -66,8 +66,12 @@ def init(
     path = settings_path(config)
     if path.exists():
         raise InputError(f"{path} exists. Move it away, or name another with --config.")
-    path.write_text(draft(path.resolve().parent, data, model, reference, labels, label, pickle), "utf-8")
+    text = draft(path.resolve().parent, data, model, reference, labels, label, pickle)
+    path.write_text(text, "utf-8")
     print(f"Wrote {path}. Read it over, then run `monitor check` and `monitor run`.")
+    for line in text.splitlines():
+        if "# CHECK" in line:
+            print(printable(line))
 
 
 @app.command()

@@ -51,6 +51,7 @@ class Incident(Finding):
     id: int = 0  # until it is stored
     monitor: str
     series_id: int | None
+    version: str | None = None  # of that series; set once it is stored
     check: str
     detected: datetime  # end of the window that raised it
     last_seen: datetime
@@ -63,6 +64,10 @@ class Incident(Finding):
     def state(self) -> str:
         return "resolved" if self.resolved else "open"
 
+    @property
+    def sentence(self) -> str:
+        return f"Version {self.version}: {self.summary}" if self.version else self.summary
+
     def is_silenced(self, time: datetime) -> bool:
         return self.silenced_until is not None and time < self.silenced_until
 
@@ -72,7 +77,7 @@ class Incident(Finding):
 
     def to_json(self) -> dict[str, Any]:
         times = ("onset", "detected", "resolved", "acknowledged", "silenced_until")
-        plain = ("id", "monitor", "check", "severity", "state", "segment", "summary", "resolution")
+        plain = ("id", "monitor", "check", "severity", "state", "version", "segment", "summary", "resolution")
         return {
             **{name: getattr(self, name) for name in plain},
             **{name: (time := getattr(self, name)) and time.isoformat() for name in times},

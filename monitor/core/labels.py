@@ -9,6 +9,9 @@ import numpy as np
 from monitor.core.errors import InputError, listed
 from monitor.core.values import Column, as_numbers, distinct, is_missing, spelling_key
 
+# Stored in place of a label that was set aside, so that its window knows that it is missing one.
+UNUSABLE = "(unusable)"
+
 
 def _key(label: object) -> str | float:
     key = spelling_key(label)
@@ -27,7 +30,11 @@ class Labels:
     @cached_property
     def _codes(self) -> dict[str | float, int]:
         named = [(name, code) for code, name in enumerate(self.classes or ()) if name is not None]
-        return {_key(name): code for name, code in named} | dict(named)
+        keys = {_key(name): code for name, code in named}
+        # Two classes in words may be 0 and 1 elsewhere, as in the data that the model was trained on.
+        in_words = len(self.classes or ()) == 2 and all(isinstance(key, str) for key in keys)
+        as_digits: dict[str | float, int] = {0: 0, 1: 1} if in_words else {}
+        return as_digits | keys | dict(named) | {UNUSABLE: -1}
 
     def encode(self, column: Column) -> tuple[np.ndarray, np.ndarray]:
         """Numbers, NaN where there is no usable label, and flags for values that are no label."""
@@ -69,7 +76,7 @@ def binary_labels(classes: tuple[Any, ...] | None, positive: Any, seen: list[str
     seen = [text for text in seen if not is_missing(text)]
     # A model trained on 0 and 1 says nothing about labels that are logged as words.
     words = [_key(name) for name in names] == [0, 1] and _key(positive) not in (0, 1)
-    choices = seen if words else names
+    choices = [text for text in seen if _key(text) not in (0, 1)] if words else names
     others = [name for name in choices if _key(name) != _key(positive)]
     kinds = len(set(map(_key, others)))
     if kinds > 1 and len(others) == len(choices):

@@ -22,6 +22,7 @@ class Rows:
     inputs: Inputs
     explained: Explained
     label: np.ndarray  # NaN until it comes
+    bad_label: np.ndarray  # flags: one came, but cannot be used
     logged: np.ndarray | None  # the served prediction, shaped like `explained.output`
     weight: np.ndarray
 
@@ -37,6 +38,7 @@ class Rows:
             inputs=self.inputs[rows],
             explained=self.explained[rows],
             label=self.label[rows],
+            bad_label=self.bad_label[rows],
             logged=None if self.logged is None else self.logged[rows],
             weight=self.weight[rows],
         )

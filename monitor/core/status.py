@@ -1,6 +1,6 @@
 """How a monitor's pipeline is doing, by the clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 
@@ -14,3 +14,4 @@ class Status:
     error: str | None = None
     expects_labels: bool = True
     early_labels: int = 0  # waiting for their prediction
+    set_aside: dict[str, int] = field(default_factory=dict)  # rows of the last day, by reason

@@ -2,9 +2,9 @@
 
 `stats`, by input column: `counts` (by slot), `infinite`, `unreadable`, `commonest`, `pairs`,
 `input_drift`, `shap_by_slot`. By feature: `shap_mean`, `shap_size`, `shap_drift`. Of the whole:
-`prediction_drift`, `decided`, `unscored`, `compared`, `mismatched`. With labels: `judged_rows`,
-`bias`, `confusion`, by feature `misdirection`, and by column `misfit`. A name that ends in `_variance`
-is the variance between rows of the loss, the bias, a share or a misdirection.
+`prediction_drift`, `decided`, `unscored`, `compared`, `mismatched`, `mismatch` (an example). With labels:
+`judged_rows`, `bias`, `confusion`, by feature `misdirection`, and by column `misfit`. A name that ends in
+`_variance` is the variance between rows of the loss, the bias, a share or a misdirection.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ import numpy as np
 
 from monitor.core import distances
 from monitor.core.bins import SLOTS, count_slots
+from monitor.core.blocks import show
 from monitor.core.harm import with_loss
 from monitor.core.metrics import (
     METRICS,
@@ -27,7 +28,7 @@ from monitor.core.metrics import (
 from monitor.core.rows import Rows
 from monitor.core.series import Series, one_number
 from monitor.core.values import distinct
-from monitor.core.window import MIN_ROWS, Window
+from monitor.core.window import MIN_ROWS, Window, more_than_a_few
 
 MAX_GROUPS = 30
 
@@ -62,6 +63,10 @@ def summarise(
         window = with_loss(window, rows, labelled, slots, series)
     else:
         window.notes.append("No labels yet.")
+    if more_than_a_few(unusable := int(rows.bad_label.sum()), unusable + window.labelled):
+        # Often one whole class, spelt another way. The rest would make every feature look broken.
+        window.notes.append(f"Not judged: {unusable:,} labels are unusable.")
+        stats["judged_rows"] = 0
 
     for column in group_columns:
         if column in rows.table.column_names:
@@ -99,7 +104,12 @@ def _agreement(rows: Rows, own: np.ndarray, series: Series) -> dict[str, Any]:
     tolerance = 0.006 if loss.classifies else 0.01 * spread + 1e-6 * np.abs(own)
     gap = np.abs(rows.logged - own)
     compared = np.isfinite(gap).all(axis=1)
-    return {"compared": int(compared.sum()), "mismatched": int((gap > tolerance).any(axis=1).sum())}
+    differing = gap > tolerance
+    stats: dict[str, Any] = {"compared": int(compared.sum()), "mismatched": int(differing.any(axis=1).sum())}
+    if differing.any():
+        first = np.unravel_index(differing.argmax(), differing.shape)
+        stats["mismatch"] = f"{show(rows.logged[first])} was logged where it gives {show(own[first])}"
+    return stats
 
 
 def _shap_stats(rows: Rows, series: Series, slots: np.ndarray) -> dict[str, Any]:

@@ -40,9 +40,8 @@ def of_group(windows: Sequence[Window], column: str, value: str) -> list[Window]
     return [window.groups[column][value] for window in windows if value in window.groups.get(column, {})]
 
 
-def mismatched(differing: int, compared: int) -> bool:
-    """Whether more than a few logged predictions differ from the loaded model's."""
-    return differing >= max(5, 0.02 * compared)
+def more_than_a_few(bad: int, of: int) -> bool:
+    return bad >= max(5, 0.02 * of)
 
 
 def pooled(windows: Sequence[Window], name: str) -> float | None:

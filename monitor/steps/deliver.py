@@ -83,10 +83,10 @@ def compose(
         subject += f" in {incident.segment}"
     if event == "opened":
         title = f"[{incident.severity}] {incident.monitor}: {subject}"
-        text = incident.summary
+        text = incident.sentence
     else:
         title = f"[resolved] {incident.monitor}: {subject}"
-        text = f"{str(incident.resolution).title()}: {incident.summary}"
+        text = f"{str(incident.resolution).title()}: {incident.sentence}"
     return Message(event, message_id, title, text, f"{url}/incidents/{incident.id}", incident, feature)
 
 

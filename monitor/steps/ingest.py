@@ -96,6 +96,8 @@ def _store(job: Job, db: Database, stream: str, batch: Batch, parsed: Parsed, pu
     now = datetime.now(UTC)
     with db.write() as connection:
         if parsed.predictions:
+            for name in set(job.group_columns) - set(parsed.predictions.column_names):
+                _warn_once(f'{job.name}: new rows have no column "{name}" to be broken down by.')
             # A row that comes again with its label is an update, and no duplicate.
             again = batch.reread or bool(parsed.labels)
             store_predictions(connection, job, parsed.predictions, again, batch.reread, now)

@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from monitor.contracts import Batch, Request
 from monitor.core.errors import InputError, listed
 from monitor.core.inputs import encode, require_columns, require_types
+from monitor.core.labels import UNUSABLE
 from monitor.core.rows import ID, LABEL, TIME
 from monitor.core.series import Series
 from monitor.core.times import NO_TIME, read_times
 from monitor.core.values import as_ids, as_numbers, as_text, distinct
+from monitor.core.window import MIN_ROWS
 from monitor.fitting import features_of
 from monitor.job import Job
 from monitor.reading import tidy
@@ -62,6 +64,10 @@ class Parser:
         table = tidy(batch.rows, columns, [*known, *self.job.group_columns])
         if self.strict:
             self._require_layout(table, where)
+        elif batch.first_row is not None and len(table) >= MIN_ROWS:
+            # In a file, a key that this many rows all lack has been renamed or misspelt.
+            features = {columns.features, *known, *columns.predictions}
+            require_columns(table.column_names, [n for n in self.request.columns if n not in features], where)
         predicts = self.stream == "predictions"
         time = self._times(table, columns.time, where, parsed) if predicts else None
         ids = as_ids(_column(table, columns.id)) if columns.id else _places_as_ids(batch, time)
@@ -74,14 +80,23 @@ class Parser:
             )
             parsed.predictions = rows if usable.all() else rows.filter(usable)
         if not predicts or "labels" not in self.job.sources:
-            label = as_text(_column(table, columns.label))
-            written = np.zeros(len(table), np.int64)
-            has_label, bad_label = _judge_labels(label, self.series, where, self.strict)
-            parsed.set_aside(table, {"bad_label": usable & bad_label})
-            if columns.label_time in table.column_names:
-                written = np.maximum(self._times(table, columns.label_time or "", where, parsed), 0)
-            parsed.labels = pa.table({ID: ids, LABEL: label, TIME: written}).filter(usable & has_label)
+            parsed.labels = self._labels(table, ids, usable, where, parsed)
         return parsed
+
+    def _labels(
+        self, table: pa.Table, ids: pa.Array, usable: np.ndarray, where: str, parsed: Parsed
+    ) -> pa.Table:
+        columns = self.job.settings.columns
+        label = as_text(_column(table, columns.label))
+        written = np.zeros(len(table), np.int64)
+        has_label, bad_label = _judge_labels(label, self.series, where, self.strict)
+        parsed.set_aside(table, {"bad_label": usable & bad_label})
+        if columns.label_time in table.column_names:
+            written = np.maximum(self._times(table, columns.label_time or "", where, parsed), 0)
+        if bad_label.any():  # With a time before any other, so that a usable label always stands.
+            label, written = pc.if_else(bad_label, UNUSABLE, label), np.where(bad_label, -1, written)
+        labels = pa.table({ID: ids, LABEL: label, TIME: written})
+        return labels.filter(usable & (has_label | bad_label))
 
     def _require_layout(self, table: pa.Table, where: str) -> None:
         job, found = self.job, table.column_names

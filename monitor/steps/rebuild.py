@@ -16,6 +16,7 @@ from monitor.joining import current_labels
 from monitor.scoring import Scorer
 from monitor.steps.ingest import REREADING
 from monitor.steps.prepare import scorer_for
+from monitor.steps.reconcile import AFTER_PRUNING
 from monitor.steps.upsert import by_key, split
 from monitor.store import chunks, ids, incidents, monitors, windows
 from monitor.store import series as stored
@@ -36,7 +37,7 @@ def rebuild(job: Job, db: Database, reread: bool) -> None:
     with db.write() as connection:
         if status.windowing != str(job.settings.windowing):
             if status.pruned_before:
-                raise InputError("The window cannot change once keep_rows has pruned. Use a new name.")
+                raise InputError(AFTER_PRUNING)
             _cut_again(connection, job)
         for old in stored.ids(connection, job.id):
             scorer = scorers.get(job.series(connection, old).version)

@@ -13,11 +13,17 @@ from monitor.store import chunks, monitors
 from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
 from monitor.store.database import Database
 
+AFTER_PRUNING = (
+    "Rows that keep_rows pruned cannot be cut again. Change it back, or give the monitor a new name."
+)
+
 
 def reconcile(job: Job, db: Database) -> None:
     with db.read() as connection:
-        if monitors.get(connection, job.id).windowing != str(job.settings.windowing):
-            raise InputError(f"The window or zone changed. Run `monitor rebuild {job.name}`.")
+        status = monitors.get(connection, job.id)
+        if status.windowing != str(job.settings.windowing):
+            cure = AFTER_PRUNING if status.pruned_before else f"Run `monitor rebuild {job.name}`."
+            raise InputError(f"The window or zone changed. {cure}")
         if job.reconciled:
             return
         keys = chunks.windows(connection, job.id)

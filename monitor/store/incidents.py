@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, delete, or_, select, update
+from sqlalchemy import Connection, Row, delete, func, or_, select, update
 
 from monitor.core.errors import InputError
 from monitor.core.incidents import Culprit, Incident
 from monitor.store import outbox
 from monitor.store import tables as t
 
-_ALL = select(t.incidents, t.monitors.c.name.label("monitor")).join(t.monitors)
+_ALL = (
+    select(
+        t.incidents, t.monitors.c.name.label("monitor"), func.nullif(t.series.c.version, "").label("version")
+    )
+    .join_from(t.incidents, t.monitors)
+    .outerjoin(t.series, t.series.c.id == t.incidents.c.series_id)
+)
 _FIXED = ("series_id", "check", "key", "severity", "detected")
 # What a check decides. The other columns are people's, and a poll must not overwrite them.
 _FOUND = ("summary", "segment", "evidence", "onset", "last_seen", "resolved", "resolution")

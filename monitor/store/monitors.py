@@ -1,10 +1,10 @@
 """A monitor's own row: its status and counters, and its sources' cursors."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, select, update
+from sqlalchemy import Connection, Row, delete, func, select, update
 
 from monitor.core.status import Status
 from monitor.store import tables as t
@@ -29,8 +29,14 @@ def get(connection: Connection, monitor: int) -> Row[Any]:
 
 def status(connection: Connection, monitor: int, expects_labels: bool) -> Status:
     row = get(connection, monitor)
+    now, c = datetime.now(UTC), t.rejected_rows.c
+    lately = select(c.reason, func.count().label("rows")).where(
+        c.monitor_id == monitor, c.arrived > now - timedelta(days=1)
+    )
+    set_aside = connection.execute(lately.group_by(c.reason)).all() if row.rejected else []
     return Status(
-        now=datetime.now(UTC),
+        now=now,
+        set_aside={found.reason: found.rows for found in set_aside},
         started=row.created,
         predictions_arrived=row.predictions_arrived,
         labels_arrived=row.labels_arrived,

@@ -151,6 +151,7 @@ rejected_rows = Table(
     Column("row", Text, nullable=False),
     Column("arrived", Time, nullable=False),
     UniqueConstraint("monitor_id", "digest"),
+    Index("rejected_by_time", "monitor_id", "arrived"),
 )
 
 arrivals = Table(

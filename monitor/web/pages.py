@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from fastapi import HTTPException
@@ -69,13 +69,20 @@ def incident_page(viewer: Viewer, incident: Incident) -> list[Block]:
 def _facts(incident: Incident, windowing: Windowing) -> Facts:
     change = incident.loss_change
     usual = incident.evidence.get("loss_before")
+    until = (
+        incident.silenced_until
+        if incident.state == "open" and incident.is_silenced(datetime.now(UTC))
+        else None
+    )
     facts = {
         "Feature": incident.feature,
         "Since": windowing.show(incident.onset),
         "Cost in loss": f"{change:+.3g} ({change / usual:+.1%})" if change is not None and usual else None,
+        "Version": incident.version,
         "Segment": incident.segment,
         "Detected": windowing.show(incident.detected),
         "Ended": windowing.show(incident.resolved) if incident.resolved else None,
+        "Silenced until": f"{until.astimezone(windowing.zone):%Y-%m-%d %H:%M %Z}" if until else None,
     }
     return Facts([(label, value) for label, value in facts.items() if value])
 

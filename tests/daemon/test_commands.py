@@ -1,6 +1,9 @@
 import json
+import os
+import pty
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -9,12 +12,12 @@ import pytest
 import skops.io
 from sklearn.linear_model import LogisticRegression
 
-from monitor import InputError
+from monitor import InputError, analyze
 from monitor.config import load_settings
 from monitor.crontab import cron_trigger
 from monitor.daemon import Daemon
-from tests.services import command
-from tests.world import FEATURES, Project, during, scored, stream, swapped
+from tests.services import MONITOR, command
+from tests.world import FEATURES, Project, during, model, scored, stream, swapped
 
 MINIMAL = (
     "monitors:\n  - name: a\n    task: binary\n    model: {type: "
@@ -164,6 +167,53 @@ def test_init_finds_columns_by_their_values_where_names_say_nothing(project):
         "chance",
         "result",
     )
+
+
+def test_init_reads_nested_features_and_orders_scores_as_the_model_does(tmp_path):
+    project, rows = Project(tmp_path, "multiclass"), stream(2, task="multiclass")
+    log = rows[["id", "p2", "p0", "p1"]].assign(
+        ts_ms=rows["timestamp"].astype("int64") // 1000, inputs=rows[FEATURES].to_dict("records")
+    )
+    log.to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    rows[["id", "timestamp", "label"]].set_axis(["id", "sold_at", "grade"], axis=1).to_csv(
+        tmp_path / "labels.csv", index=False
+    )
+    project.config.unlink()
+    command("init", "--data", "log.jsonl", "--labels", "labels.csv", "--model", "model.json", cwd=tmp_path)
+    result = command("check", cwd=tmp_path)
+    assert "600 have a label" in result.stdout, result.stderr
+    assert "reproduces the logged prediction in 600 of 600" in result.stdout
+
+
+def test_check_fails_on_ids_that_are_not_unique(project):
+    result = command("check", cwd=project.configure(labels=None, columns={"id": "age"}).log(stream(2)).folder)
+    assert (result.returncode, "columns.id must be unique" in result.stderr) == (1, True)
+
+
+def test_analyze_refuses_a_label_column_that_is_nowhere():
+    with pytest.raises(InputError, match='The closest is "label"'):
+        analyze(model(), stream(1), stream(1), label="lable")
+
+
+def test_rows_that_were_set_aside_are_listed(project):
+    project.log(stream(1).assign(timestamp=lambda own: own["timestamp"].mask(own.index == 3))).run()
+    [row] = strict_json(command("rejected", "risk", "--json", cwd=project.folder))
+    assert (row["reason"], json.loads(row["row"])["id"]) == ("bad_time", "100000003")
+
+
+def test_a_terminal_shows_progress(project):
+    ours, theirs = pty.openpty()
+    line = [MONITOR, "run", "--once", "--config", project.log(stream(2)).config]
+    shown = b""
+    with (
+        subprocess.Popen(line, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process,
+        suppress(OSError),
+    ):
+        os.close(theirs)
+        while part := os.read(ours, 4096):  # Linux ends a terminal's output with an error.
+            shown += part
+    os.close(ours)
+    assert (process.returncode, b"risk: evaluate" in shown, b"600 rows stored" in shown) == (0, True, True)
 
 
 def test_the_history_points_at_the_share_that_rose(ran):

@@ -15,8 +15,10 @@ from sqlalchemy import text
 from monitor import InputError, LossExplainer
 from monitor.polling import poll
 from monitor.steps import upsert
+from monitor.store import windows
 from monitor.store.tables import metadata
-from tests.world import FEATURES, Project, model, same_history, scored, stream
+from tests.services import command
+from tests.world import FEATURES, Project, during, model, same_history, scored, stream, swapped
 
 
 def count(project, table):
@@ -281,3 +283,47 @@ def test_a_window_too_large_for_memory_is_refused_until_it_is_shortened(project,
     assert project.status().rows == 100
     rebuild(project.configure(window="6h"))
     assert [entry["rows"] for entry in project.history()] == [75] * 4
+
+
+def test_an_unusable_label_does_not_replace_a_usable_one(project):
+    rows = stream(1)
+    assert project.log(rows).run().label(rows.assign(label="?!")).run().history()[0]["labelled"] == 300
+
+
+def test_a_reference_of_digits_goes_with_labels_in_words(tmp_path, project):
+    rows = stream(2)
+    project.configure(positive_label="Yes").log(rows.assign(label=rows["label"].map({0: "No", 1: "Yes"})))
+    assert same_history(project.run().history(), Project(tmp_path / "digits").log(rows).run().history())
+
+
+def test_json_lines_that_all_lack_a_key_stay_unread(project):
+    def write(name, rows):
+        rows.to_json(project.folder / "scores" / name, orient="records", lines=True, date_format="iso")
+
+    write("a.jsonl", stream(1))
+    project.run()
+    write("b.jsonl", stream(1, first_day=1).rename(columns={"timestamp": "event_ts"}))
+    assert project.run(fails='b.jsonl has no column "timestamp"').status().rejected == {}
+    assert project.configure(columns={"time": "event_ts"}).run().status().rows == 600
+
+
+def test_an_incident_names_its_version(project):
+    rows = stream(
+        16, 600, fault=lambda own: during(10, 99, "plan", swapped)(own).where(own["id"] % 2 == 0, own)
+    )
+    rows["release"] = rows["id"].mod(2).map({0: "1.10", 1: "1.9"})
+    [page] = project.configure(columns={"version": "release"}).log(rows).run().incidents("critical")
+    assert page["version"] == "1.10"
+    assert 'Version 1.10: "plan" has added' in command("incidents", cwd=project.folder).stdout
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_one_column_may_hold_every_classes_score(tmp_path, as_text):
+    rows = stream(1, task="multiclass")
+    scores = pd.Series(rows[["p0", "p1", "p2"]].to_numpy(float).tolist())
+    rows["scores"] = scores.map(str) if as_text else scores
+    listed = Project(tmp_path / "lists", "multiclass", columns={"prediction": "scores"}).log(rows).run()
+    assert same_history(listed.history(), Project(tmp_path / "apart", "multiclass").log(rows).run().history())
+    [span] = listed.query(lambda connection, own: windows.spans(connection))
+    [window] = listed.query(lambda connection, own: windows.load(connection, span.id, stats=True))
+    assert (window.stats["compared"], window.stats["mismatched"]) == (300, 0)

@@ -258,3 +258,17 @@ def test_a_twin_that_leaves_its_range_later_joins_the_open_page(project):
     second = during(30, 99, "income", lambda own: own - 5)
     [page] = project.log(stream(38, 500, fault=lambda rows: second(first(rows)))).run().incidents("critical")
     assert [culprit["feature"] for culprit in page["culprits"]] == ["debt", "income"]
+
+
+def test_a_class_that_is_spelt_anew_warns_of_the_labels_and_blames_no_feature(project):
+    rows = stream(40)
+    spelt = rows.assign(
+        label=rows["label"].astype(str).mask((rows["day"] >= ONSET) & (rows["label"] == 1), "Y")
+    )
+    project.log(spelt[spelt["day"] < ONSET]).run().log(spelt[spelt["day"] >= ONSET]).run()
+    [warning] = project.incidents("critical", "warning")
+    assert f"{(spelt['label'] == 'Y').sum():,} as bad_label" in warning["summary"]
+    assert "labels are unusable" in project.history()[-1]["notes"][-1]
+
+    mended = project.label(rows[rows["day"] >= ONSET]).run().history()
+    assert (mended[-1]["labelled"], mended[-1]["notes"]) == (300, [])

@@ -7,17 +7,19 @@ from html import escape
 import docx
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 from sqlalchemy import update
 
 from monitor.contracts import Section
 from monitor.core.blocks import Chart, Facts, Table, Text
+from monitor.core.figures import by_time
 from monitor.reports.building import build_report, load_sections
 from monitor.reports.formats import render
 from monitor.store.tables import report_runs
 from monitor.viewing import Viewer
 from tests.services import command
-from tests.world import Project, during, stream, swapped
+from tests.world import Project, during, model, stream, swapped
 
 NAMES = {"<script>alert(1)</script>": ["plan"], "a.b[0]": ["debt"], "=1+1|\x07": ["age"]}
 ROWS = stream(16, fault=during(10, 99, "plan", swapped))
@@ -117,6 +119,23 @@ def test_a_window_with_a_handful_of_rows_is_counted_but_not_drawn(project):
     assert trace.rows.tolist() == [300, 300, 300, 2]
     for values in (trace.loss, trace.share("debt"), trace.metrics["expected_loss"]):
         assert np.isnan(values).tolist() == [False, False, False, True]
+
+
+def test_each_models_shares_are_drawn_against_its_own_level(project):
+    project.log(stream(8, 2000)).run()
+    model(depth=1).save_model(project.folder / "model.json")
+    with project.log(stream(8, 2000, first_day=8, depth=1)).run().daemon() as daemon:
+        view = Viewer(daemon.jobs["risk"], daemon.db).view(timedelta(days=30))
+    cells = pd.DataFrame(by_time.heat_map(view).spec["layer"][0]["data"]["values"])
+    old_model = cells[cells["feature"] == "debt"]["change"][:8]
+    step = view.trace.share("debt")[:8].mean() - view.trace.share("debt")[8:].mean()
+    assert abs(old_model.mean()) < 0.1 * abs(step)
+
+
+def test_a_window_that_has_barely_begun_is_not_a_period_by_itself(project):
+    with project.log(stream(4)[:902]).run().daemon() as daemon:
+        view = Viewer(daemon.jobs["risk"], daemon.db).view(timedelta(days=1))
+        assert [window.rows for window in view.after.totals] == [300, 2]
 
 
 def test_missed_runs_make_one_report_which_is_stored_and_sent(stored, receiver, s3):

@@ -157,3 +157,12 @@ def test_a_sqlite_file_may_have_any_name(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "logs #1.db")) as connection:
         pd.DataFrame({"id": [1]}).to_sql("logs", connection)
     assert follow(Sql(url=f"sqlite:///{path}", table="logs", cursor="id"), {}) == [1]
+
+
+def test_a_kafka_offset_that_is_gone_is_reported_and_reading_goes_on(producer):
+    producer.produce("short", b'{"id": 1}', partition=0)
+    producer.flush()
+    source = Kafka(servers=servers(producer), topic="short")
+    gone, *rest = source.read(Request({"short/0": 99}))
+    assert ("no longer holds offset 99" in gone.problem, gone.cursor) == (True, {"short/0": 0})
+    assert [batch.rows["id"].to_pylist() for batch in rest if batch.rows] == [[1]]

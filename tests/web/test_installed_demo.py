@@ -90,8 +90,8 @@ def test_awkward_names_are_drawn_as_text_and_the_buttons_work(project, page):
             assert all(any(label.startswith(name[:10]) for label in labels) for name in names)
         for button, badge in (
             ("Acknowledge", "acknowledged"),
-            ("Silence", "silenced until"),
+            ("Silence", "Silenced until"),
             ("Accept", "accepted"),
         ):
             page.get_by_role("button", name=button).click()
-            expect(page.get_by_role("heading", level=1)).to_contain_text(badge)
+            expect(page.get_by_role("main")).to_contain_text(badge)

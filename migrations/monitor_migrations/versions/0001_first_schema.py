@@ -137,6 +137,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("monitor_id", "digest"),
     )
+    op.create_index("rejected_by_time", "rejected_rows", ["monitor_id", "arrived"], unique=False)
     op.create_table(
         "series",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

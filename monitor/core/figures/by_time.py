@@ -48,9 +48,17 @@ def _with_levels(view: View, title: str, values: np.ndarray, half: bool) -> Char
     spec["layer"] += [level, *_events(view)] if len(bounds) > 2 else _events(view)
     if half:
         return Chart(title, spec, half=True)
-    spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60}
-    caption = "Black lines are the levels between change points; orange ones mark the onset of a page."
-    return Chart(title, spec, caption)
+    spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60} | _short_numbers(values)
+    captions = {
+        "Black lines are the levels between change points.": len(bounds) > 2,
+        "Orange lines mark the onset of a page.": any(one.severity == "critical" for one in view.incidents),
+        "Versions that share a window are drawn together.": bool(view.series.version and view.versions),
+    }
+    return Chart(title, spec, " ".join(text for text, applies in captions.items() if applies))
+
+
+def _short_numbers(values: np.ndarray) -> c.Spec:
+    return {"format": "~s"} if np.nanmax(np.abs(values), initial=0) >= 1e5 else {}
 
 
 def heat_map(view: View, search: str = "") -> Block:
@@ -63,10 +71,7 @@ def heat_map(view: View, search: str = "") -> Block:
         return Text("No feature has that in its name.", note=True)
 
     shares = trace.shares[filled]
-    usual = dict(zip(trace.names, np.median(shares, axis=0), strict=True))
-    if (level := _mean_shares(view.before.totals)) is not None:
-        usual |= dict(zip(view.series.names, level, strict=False))
-    change = shares - np.array(list(usual.values()))
+    change = shares - _usual_shares(view, shares, trace.times[filled])
 
     paged = [incident for incident in view.incidents if incident.severity == "critical"]
     blamed = {incident.feature for incident in paged}
@@ -92,6 +97,18 @@ def heat_map(view: View, search: str = "") -> Block:
     if len(matching) > len(shown):
         caption += f" The {len(shown)} of {len(matching):,} that move most are shown."
     return Chart("Share of the loss, by feature", spec, caption)
+
+
+def _usual_shares(view: View, shares: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each point. Every model has levels of its own: the newest its reference's, others their median."""
+    model = np.searchsorted([view.trace.clock(start) for start, _ in view.versions], times, "right")
+    usual = np.empty_like(shares)
+    for own in np.unique(model):
+        usual[model == own] = np.median(shares[model == own], axis=0)
+    if (level := _mean_shares(view.before.totals)) is not None:
+        columns = [list(view.trace.names).index(name) for name in view.series.names]
+        usual[np.ix_(model == len(view.versions), columns)] = level[:-1]
+    return usual
 
 
 def volume(view: View) -> Chart:

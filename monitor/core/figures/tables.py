@@ -37,7 +37,7 @@ def incidents(found: Sequence[Incident], windowing: Windowing, title: str = "") 
             Link(f"#{incident.id}", f"/incidents/{incident.id}"),
             incident.severity,
             f"ended {windowing.show(incident.resolved)}" if incident.resolved else "open",
-            incident.summary,
+            incident.sentence,
         ]
         for incident in ordered
     ]

@@ -78,7 +78,7 @@ class DataQuality(Check, frozen=True):
             Measure("unseen", counts[..., 1] * category / rows, self.min_share / 10),
             Measure("range", (counts[..., 1] - infinite) * ~category / rows, 2 * self.min_share),
             Measure("stuck", (same >= 0.99) * same * varies, 0.5),
-            Measure("duplicates", repeats / rows, 0.01, by_feature=False),
+            Measure("duplicates", np.minimum(repeats / rows, 1), 0.01, by_feature=False),
             Measure("unscored", unscored / rows, 0.01, by_feature=False),
         ]
 

@@ -1,4 +1,4 @@
-"""Silence that is not good news: no predictions, no labels, or a poll that keeps failing."""
+"""Silence that is not good news: no predictions, no labels, rows set aside, or a poll that keeps failing."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -10,7 +10,7 @@ from pydantic import Field
 from monitor.contracts import Check, Duration, RunsOn
 from monitor.core.history import History
 from monitor.core.incidents import Finding
-from monitor.core.window import Window
+from monitor.core.window import MIN_ROWS, Window, more_than_a_few
 
 SHORTEST_WAIT = timedelta(minutes=30)
 FIRST_LABELS = timedelta(days=45)
@@ -26,7 +26,10 @@ class Freshness(Check, frozen=True):
     failing: Duration = Field(timedelta(minutes=10), description="How long polls may keep failing.")
 
     def evaluate(self, history: History) -> list[Finding]:
-        """At most one: each kind of silence would bring the next."""
+        return self._first_silence(history) + _set_aside(history)
+
+    def _first_silence(self, history: History) -> list[Finding]:
+        """Only one, since each kind would bring the next."""
         for key, since, limit, words in self._silences(history):
             if history.status.now - since > limit:
                 local = f"{since.astimezone(history.windowing.zone):%Y-%m-%d %H:%M %Z}"
@@ -51,6 +54,19 @@ class Freshness(Check, frozen=True):
                 words += f" {status.early_labels:,} labels match no id; check that both use the same ids."
             limit = self.labels or _wait_for_labels(history, usual)
             yield "labels", status.labels_arrived or status.started, limit, words
+
+
+def _set_aside(history: History) -> list[Finding]:
+    counts, incident = history.status.set_aside, history.open.get("set_aside")
+    a_day = [w.rows for w in history.windows if w.end > history.windows[-1].end - timedelta(days=1)]
+    if sum(counts.values()) < MIN_ROWS or not more_than_a_few(sum(counts.values()), sum(a_day)):
+        return []
+    summary = (
+        f"Rows were set aside in the last day: {', '.join(f'{n:,} as {why}' for why, n in counts.items())}. "
+        "`monitor rejected` lists them. If the settings were at fault, mend them and run "
+        "`monitor rebuild --reread`."
+    )
+    return [Finding("set_aside", "warning", summary, incident.onset if incident else history.status.now)]
 
 
 def _wait_for_labels(history: History, for_predictions: timedelta) -> timedelta:

@@ -6,7 +6,7 @@ from monitor.contracts import Check, RunsOn
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History, run_start
 from monitor.core.incidents import Finding
-from monitor.core.window import mismatched
+from monitor.core.window import more_than_a_few
 
 
 class ModelMismatch(Check, frozen=True):
@@ -20,7 +20,7 @@ class ModelMismatch(Check, frozen=True):
         windows = [window for window in windows if window.stats.get("compared", 0) >= 5]
         if not windows or windows[-1] is not history.windows[-1]:
             raise NoVerdict
-        flags = [mismatched(window.stats["mismatched"], window.stats["compared"]) for window in windows]
+        flags = [more_than_a_few(window.stats["mismatched"], window.stats["compared"]) for window in windows]
         if not flags[-1]:
             return [history.open["mismatch"].as_finding()] if history.open and flags[-2:-1] == [True] else []
         onset = history.open["mismatch"].onset if history.open else run_start(windows, flags)
@@ -28,8 +28,8 @@ class ModelMismatch(Check, frozen=True):
         summary = (
             f"The loaded model does not reproduce the logged prediction in "
             f"{stats['mismatched'] / stats['compared']:.0%} of rows, since "
-            f"{history.windowing.show(onset)}. Its attributions would be wrong. Check that it is the "
-            "version that served, and that features are logged as the model received them."
+            f"{history.windowing.show(onset)}: {stats['mismatch']}. Its attributions would be wrong. Check "
+            "that it is the version that served, and that features are logged as the model received them."
         )
         evidence = {name: stats[name] for name in ("mismatched", "compared")}
         return [Finding("mismatch", "warning", summary, onset, evidence=evidence)]

@@ -34,7 +34,7 @@ class Summary(Section, frozen=True):
 def _of_incidents(view: View, pages: list[Incident]) -> Iterator[str]:
     if pages:
         yield "The model is being hurt."
-        yield from (incident.summary for incident in pages[:3])
+        yield from (incident.sentence for incident in pages[:3])
     elif any(window.labelled for window in view.after.totals):
         yield "No page is open."
     else:
@@ -50,7 +50,8 @@ def _of_incidents(view: View, pages: list[Incident]) -> Iterator[str]:
 def _of_figures(view: View) -> Iterator[str]:
     windows, trace = view.after.totals, view.trace
     rows, labelled = sum(w.rows for w in windows), sum(w.labelled for w in windows)
-    yield f"The model made {rows:,} predictions, and {labelled / max(rows, 1):.0%} of them have a label."
+    model = f"Version {view.series.version}" if view.series.version else "The model"
+    yield f"{model} made {rows:,} predictions, and {labelled / max(rows, 1):.0%} of them have a label."
     loss, usual = pooled(windows, "loss"), pooled(view.before.windows, "loss")
     if loss is not None and usual:
         change = f"{loss / usual - 1:+.0%}"
