@@ -11,6 +11,20 @@ VALUE_BINS = 22
 NOVEL, MISSING = VALUE_BINS, VALUE_BINS + 1
 SLOTS = VALUE_BINS + 2
 QUANTILE_BINS = 16
+ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+def slack(marks: np.ndarray) -> np.ndarray:
+    """How far a number may lie from each mark and still count as it. The last axis is one column's marks.
+
+    Reference and logs often differ in precision, as float32 and its decimal text do. Every copy of a
+    common value would then fall on the other side of its mark.
+    """
+    known = np.where(np.isfinite(marks), marks, np.nan)
+    span = (np.fmax.reduce(known, axis=-1) - np.fmin.reduce(known, axis=-1))[..., None]
+    # Large numbers that lie close together, such as codes and times, stay apart.
+    most = np.where(span > 0, span / 10_000, np.inf)
+    return np.nan_to_num(np.minimum(ROUNDING * np.abs(known), most))
 
 
 @dataclass(frozen=True)
@@ -29,14 +43,18 @@ class Bins:
     def assign(self, inputs: Inputs) -> np.ndarray:
         """uint8 (rows, columns): the slot of each cell."""
         slots = np.empty(inputs.matrix.shape, np.uint8, order="F")
+        marks = np.c_[self.marks, self.low, self.high]
+        margin = slack(marks)
         for index, feature in enumerate(inputs.features):
-            column, marks = inputs.matrix[:, index], self.marks[index]
+            column = inputs.matrix[:, index]
+            under, over = marks[index] - margin[index], marks[index] + margin[index]
+            edges, low, high = over[:VALUE_BINS], under[-2], over[-1]
             slot = np.zeros(len(column), np.uint8)
-            for mark in marks[np.isfinite(marks)]:  # Quicker than a binary search at this size.
-                slot += column > mark
-            novel = (column < self.low[index]) | (column > self.high[index])
+            for edge in edges[np.isfinite(edges)]:  # Quicker than a binary search at this size.
+                slot += column > edge
+            novel = (column < low) | (column > high)
             if self.listed[index]:
-                unlisted = marks[slot] != column
+                unlisted = column < under[slot]
                 slot[unlisted] = NOVEL if feature.levels is None else VALUE_BINS - 1
             slot[novel] = NOVEL
             slot[np.isnan(column)] = MISSING

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import rel_entr
 
+from monitor.core.bins import slack
 from monitor.core.jit import kernel
 
 DISTANCES = ("psi", "jensen_shannon", "chi_square", "ks", "wasserstein")
@@ -24,7 +25,7 @@ def sketch(ordered: np.ndarray) -> np.ndarray:
         column = column[np.isfinite(column)]
         if len(column):
             points = column[((np.arange(SKETCH_POINTS) + 0.5) / SKETCH_POINTS * len(column)).astype(int)]
-            out[index] = points, np.searchsorted(column, points, side="right") / len(column)
+            out[index] = points, np.searchsorted(column, points + slack(points), "right") / len(column)
     return out
 
 
@@ -53,13 +54,13 @@ def of_counts(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 def of_numbers(ordered: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     """(columns, DISTANCES), with the reference's deciles as bins. Wasserstein is in raw units."""
-    gaps, counts = _compare(ordered, sketches)
+    gaps, counts = _compare(ordered, sketches, slack(sketches[:, 0]))
     with np.errstate(invalid="ignore"):
         return np.c_[of_counts(counts[0], counts[1]), gaps]
 
 
 @kernel
-def _compare(ordered: np.ndarray, sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _compare(ordered: np.ndarray, sketches: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     gaps = np.full((len(ordered), 2), np.nan)
     counts = np.zeros((2, len(ordered), 10))
     for index in range(len(ordered)):
@@ -68,9 +69,9 @@ def _compare(ordered: np.ndarray, sketches: np.ndarray) -> tuple[np.ndarray, np.
         points, reference = sketches[index, 0], sketches[index, 1]
         if len(column) == 0 or np.isnan(points[0]):
             continue
-        own = np.searchsorted(column, points, "right") / len(column)
+        own = np.searchsorted(column, points + margins[index], "right") / len(column)
         # Just below a point, the reference has about the share that lies up to the one before.
-        lowest = np.searchsorted(column, points[0]) / len(column) - 0.5 / SKETCH_POINTS
+        lowest = np.searchsorted(column, points[0] - margins[index, 0]) / len(column) - 0.5 / SKETCH_POINTS
         gaps[index, 0], gaps[index, 1] = max(np.abs(own - reference).max(), lowest), 0.0
         for point in range(SKETCH_POINTS):
             quantile = column[int((point + 0.5) / SKETCH_POINTS * len(column))]
