@@ -1,6 +1,7 @@
 """Charts of a monitor's history."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import pairwise
 
 import numpy as np
@@ -51,7 +52,7 @@ def _with_levels(view: View, title: str, values: np.ndarray, half: bool) -> Char
     spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60} | _short_numbers(values)
     captions = {
         "Black lines are the levels between change points.": len(bounds) > 2,
-        "Orange lines mark the onset of a page.": any(one.severity == "critical" for one in view.incidents),
+        "Orange lines mark the onset of a page.": bool(_onsets(view)),
         "Versions that share a window are drawn together.": bool(view.series.version and view.versions),
     }
     return Chart(title, spec, " ".join(text for text, applies in captions.items() if applies))
@@ -145,10 +146,14 @@ def _time_axis(view: View) -> c.Spec:
     return c.time(scale={"type": "utc", "domainMin": first, "domainMax": last})
 
 
+def _onsets(view: View) -> list[datetime]:
+    """Of the pages that began within the time shown."""
+    marked = [view.incident] if view.incident else [i for i in view.incidents if i.severity == "critical"]
+    return [one.onset for one in marked if one.onset >= view.trace.starts[0]]
+
+
 def _events(view: View, written: bool = True) -> list[c.Spec]:
     """Marks for the onsets of pages, and for new versions."""
-    trace = view.trace
-    marked = [view.incident] if view.incident else [i for i in view.incidents if i.severity == "critical"]
-    onsets = [(trace.clock(one.onset), "onset") for one in marked if one.onset >= trace.starts[0]]
-    versions = [(trace.clock(start), name) for start, name in view.versions]
+    onsets = [(view.trace.clock(onset), "onset") for onset in _onsets(view)]
+    versions = [(view.trace.clock(start), name) for start, name in view.versions]
     return [*c.markers(onsets, c.ORANGE, written), *c.markers(versions, c.INK, written)]
