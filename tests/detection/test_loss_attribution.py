@@ -68,6 +68,15 @@ def test_sampled_attributions():
     ] == [("plan", 10)]
 
 
+@pytest.mark.parametrize("reached_the_model", [True, False])
+def test_with_no_model_a_broken_feature_pages_only_if_predictions_suffer(project, reached_the_model):
+    fault = during(ONSET, 99, "debt", lambda column: column * 100)
+    rows = stream(30, 500, fault=fault) if reached_the_model else fault(stream(30, 500))
+    project.configure(model=None, features=FEATURES).log(rows).run()
+    assert pages(project) == ([("debt", ONSET, "open")] if reached_the_model else [])
+    assert '"debt" is outside the range' in project.incidents(check="data_quality")[0]["summary"]
+
+
 def test_a_slow_fault_pages_once(project):
     [(feature, onset, state)] = pages(project.log(stream(55, fault=creeping)).run())
     assert (feature, state) == ("debt", "open")

@@ -34,6 +34,11 @@ def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     }
 
 
+def taken_back(shares: Track) -> Track:
+    """With a surrogate: how much better the served predictions did than it. That share comes last."""
+    return Track(-shares.values[:, -1:], shares.row_variance[:, -1:], shares.rows)
+
+
 def outcome_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     """Of the whole: the loss, and each output's bias in both directions."""
     rows = gather(windows, lambda window: window.labelled)
