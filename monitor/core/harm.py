@@ -7,6 +7,7 @@ import numpy as np
 
 from monitor.core.explained import Explained
 from monitor.core.inputs import take_rows
+from monitor.core.losses import to_output
 from monitor.core.misfit import errors, misfit
 from monitor.core.rows import Rows
 from monitor.core.series import Series
@@ -40,8 +41,10 @@ def with_loss(window: Window, rows: Rows, labelled: np.ndarray, slots: np.ndarra
         return window
     explained = rows.explained if judged.all() else rows.explained[judged]
     label, weight = rows.label[judged], rows.weight[judged] / rows.weight[judged].sum()
+    logged = rows.logged[judged] if rows.logged is not None and window.stats["mismatched"] else None
     shares, variance = _shares(explained, label, weight, series, total=mean - base)
     window.stats.update(judged_rows=1 / float(weight @ weight), share_variance=variance)
+    window.stats.update(_served_loss(explained, label, weight, logged, series))
     window.stats.update(_misdirection(explained, label, weight, series))
     return replace(window, contributions=shares)
 
@@ -62,6 +65,25 @@ def _shares(
     if not part.sum() > 0:
         part = np.abs(mean) + 1e-300
     return mean + (total - mean.sum()) * part / part.sum(), np.maximum(square - mean**2, 0)
+
+
+def _served_loss(
+    explained: Explained, label: np.ndarray, weight: np.ndarray, logged: np.ndarray | None, series: Series
+) -> dict[str, np.ndarray]:
+    """Mean and variance of the served predictions' loss, and of the explained model's excess over it.
+
+    `logged` is None when the loaded model reproduces it.
+    """
+    loss, own, served = series.baseline.loss, explained.output, explained.output
+    if series.baseline.surrogate:
+        own = served - explained.shap[:, -1]
+    elif logged is not None:
+        served = np.where(np.isfinite(logged), to_output(loss.link, logged), own)
+    paid = loss.value(served, label)
+    both = np.array([paid, loss.value(own, label) - paid])
+    mean = both @ weight
+    served_loss, excess_loss = np.c_[mean, (both - mean[:, None]) ** 2 @ weight]
+    return {"served_loss": served_loss, "excess_loss": excess_loss}
 
 
 def _misdirection(

@@ -3,8 +3,9 @@
 `stats`, by input column: `counts` (by slot), `infinite`, `unreadable`, `commonest`, `pairs`,
 `input_drift`, `shap_by_slot`. By feature: `shap_mean`, `shap_size`, `shap_drift`. Of the whole:
 `prediction_drift`, `decided`, `unscored`, `compared`, `mismatched`, `mismatch` (an example). With labels:
-`judged_rows`, `bias`, `confusion`, by feature `misdirection`, and by column `misfit`. A name that ends in
-`_variance` is the variance between rows of the loss, the bias, a share or a misdirection.
+`judged_rows`, `bias`, `confusion`, `served_loss`, `excess_loss`, by feature `misdirection`, and by column
+`misfit`. A name that ends in `_variance` is the variance between rows of the loss, the bias, a share or a
+misdirection.
 """
 
 from collections.abc import Sequence

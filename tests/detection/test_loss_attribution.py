@@ -69,12 +69,19 @@ def test_sampled_attributions():
 
 
 @pytest.mark.parametrize("reached_the_model", [True, False])
-def test_with_no_model_a_broken_feature_pages_only_if_predictions_suffer(project, reached_the_model):
+@pytest.mark.parametrize("settings", [{}, {"model": None, "features": FEATURES}], ids=["model", "surrogate"])
+def test_a_broken_feature_pages_only_if_the_served_predictions_suffer(project, settings, reached_the_model):
     fault = during(ONSET, 99, "debt", lambda column: column * 100)
     rows = stream(30, 500, fault=fault) if reached_the_model else fault(stream(30, 500))
-    project.configure(model=None, features=FEATURES).log(rows).run()
+    project.configure(**settings).log(rows).run()
     assert pages(project) == ([("debt", ONSET, "open")] if reached_the_model else [])
     assert '"debt" is outside the range' in project.incidents(check="data_quality")[0]["summary"]
+
+
+def test_a_fault_pages_even_when_another_version_of_the_model_served(project):
+    rows = stream(30, 500, fault=during(ONSET, 99, "plan", swapped), depth=1)
+    assert pages(project.log(rows).run()) == [("plan", ONSET, "open")]
+    assert project.incidents(check="model_mismatch")
 
 
 def test_a_slow_fault_pages_once(project):

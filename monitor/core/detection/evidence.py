@@ -7,7 +7,13 @@ import numpy as np
 
 from monitor.core.detection.episodes import Timeline
 from monitor.core.detection.noise import Rise, Track, scan
-from monitor.core.detection.signals import IN_SAMPLE, damage_tracks, harm_tracks, outcome_tracks, taken_back
+from monitor.core.detection.signals import (
+    IN_SAMPLE,
+    damage_tracks,
+    harm_tracks,
+    outcome_tracks,
+    served_tracks,
+)
 from monitor.core.series import Series
 
 
@@ -30,8 +36,7 @@ class Evidence:
         self.known = list(known)
         windows = timeline.windows
         tracks = harm_tracks(windows) | damage_tracks(windows, series) | outcome_tracks(windows)
-        if series.baseline.surrogate:
-            tracks["taken_back"] = taken_back(tracks["share"])
+        tracks |= served_tracks(windows)
         self.tracks = {kind: timeline.level(track) for kind, track in tracks.items()}
 
     def deviations(self, signals: Sequence[Signal]) -> np.ndarray:

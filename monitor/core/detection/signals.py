@@ -34,9 +34,11 @@ def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     }
 
 
-def taken_back(shares: Track) -> Track:
-    """With a surrogate: how much better the served predictions did than it. That share comes last."""
-    return Track(-shares.values[:, -1:], shares.row_variance[:, -1:], shares.rows)
+def served_tracks(windows: Sequence[Window]) -> dict[str, Track]:
+    """The loss of the logged predictions, and the explained model's excess over it."""
+    judged = gather(windows, "judged_rows")
+    moments = {name: gather(windows, name) for name in ("served_loss", "excess_loss")}
+    return {name: Track(own[:, :1], own[:, 1:], judged) for name, own in moments.items()}
 
 
 def outcome_tracks(windows: Sequence[Window]) -> dict[str, Track]:

@@ -84,7 +84,7 @@ class _Weighing:
         fired = (share.size > self.least_change) & (self._harmed_and_damaged(damage) | meaning_lost)
         # The harm of a stuck column can fall on its correlates, which now push with nothing to offset.
         fired |= (plain > self.bar) & (share.size > 0) & (fired.any(axis=1) & (self.lengths <= 8))[:, None]
-        fired &= ~self._only_the_surrogate_is_hurt()
+        fired &= ~self._never_served()
         rank = share.score + misdirection.score + 0.5 * self.misfit + 0.7 * damage + plain
         rank = np.where(fired, rank, -np.inf)
 
@@ -156,12 +156,11 @@ class _Weighing:
         biased = self.rises["bias"].score.max(axis=1, keepdims=True) > TELLING
         return biased & ~self._has_most_of_the_rise()
 
-    def _only_the_surrogate_is_hurt(self) -> np.ndarray:
-        """A feature broke in the logs alone, so the unexplained share takes its rise back."""
-        if "taken_back" not in self.rises:
-            return np.zeros(1, bool)
-        most = self.rises["taken_back"].size > MOST_OF_THE_RISE * self.rises["share"].size
-        return most & (self.rises["loss"].score < TELLING)
+    def _never_served(self) -> np.ndarray:
+        """A feature that broke in the logs alone hurts our copy of the model, and not the one that serves."""
+        excess = self.rises["excess_loss"]
+        most = (excess.score > TELLING) & (excess.size > MOST_OF_THE_RISE * self.rises["share"].size)
+        return most & (self.rises["served_loss"].score < TELLING)
 
     def _has_most_of_the_rise(self) -> np.ndarray:
         """Of the rise in the loss that open incidents do not account for."""
