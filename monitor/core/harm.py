@@ -67,6 +67,7 @@ def _shares(
     return mean + (total - mean.sum()) * part / part.sum(), np.maximum(square - mean**2, 0)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A logged prediction can be any number.
 def _served_loss(
     explained: Explained, label: np.ndarray, weight: np.ndarray, logged: np.ndarray | None, series: Series
 ) -> dict[str, np.ndarray]:
