@@ -75,10 +75,9 @@ def _served_loss(
 
     `logged` is None when the loaded model reproduces it.
     """
-    loss, own, served = series.baseline.loss, explained.output, explained.output
-    if series.baseline.surrogate:
-        own = served - explained.shap[:, -1]
-    elif logged is not None:
+    loss = series.baseline.loss
+    own, served = series.baseline.own_output(explained), explained.output
+    if logged is not None and not series.baseline.surrogate:
         served = np.where(np.isfinite(logged), to_output(loss.link, logged), own)
     paid = loss.value(served, label)
     both = np.array([paid, loss.value(own, label) - paid])

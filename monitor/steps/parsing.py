@@ -153,10 +153,11 @@ def _judge_labels(
     label: pa.Array, series: Series | None, where: str, strict: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Flags for rows with a label to keep, and for rows with something else in its place."""
+    unfit = _unfit(label)
     if series is None:
-        return np.asarray(label.is_valid()) & ~_unfit(label), _unfit(label)
+        return np.asarray(label.is_valid()) & ~unfit, unfit
     numbers, bad = series.labels.encode(label)
-    bad = bad | series.baseline.loss.undefined(numbers) | _unfit(label)
+    bad = bad | series.baseline.loss.undefined(numbers) | unfit
     good = ~np.isnan(numbers) & ~bad
     if strict and bad.sum() > good.sum():
         raise series.labels.refusal(label, where)

@@ -91,7 +91,9 @@ def _importance(view: View, rows: Rows, names: list[str], model: Attributor) -> 
 def _responses(view: View, name: str, models: dict[str, Attributor], own: dict[str, Rows]) -> Chart:
     served = own["(served)"].inputs
     column = _position(served, name) or 0
-    (grid, texts), numeric, parts = (grid_of(served, column), served.features[column].levels is None, [])
+    grid, texts = grid_of(served, column)
+    numeric = served.features[column].levels is None
+    parts = []
     for title, model in models.items():
         inputs = some(own[title], 300).inputs
         if (at := _position(inputs, name)) is not None:
