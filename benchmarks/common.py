@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from monitor.demo import FEATURES, WEATHER, load_flights
+from monitor.onboarding.demo import FEATURES, WEATHER, load_flights
 
 MONITOR = str(Path(sys.executable).with_name("monitor"))
 START = pd.Timestamp("2020-01-06", tz="UTC")

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.attribution import shap_explainer
 from benchmarks.common import MONITOR, configure, flights, flights_model, logged, measured, project, timed
 from monitor import LossExplainer
-from monitor.config import load_settings
+from monitor.config.loading import load_settings
 from monitor.daemon import Daemon
 from tests.services import Postgres
 

@@ -11,10 +11,12 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from benchmarks.common import START, boosted, configure, logged, project, timed
 from monitor import analyze
-from monitor.config import load_settings
+from monitor.config.loading import load_settings
 from monitor.daemon import Daemon
-from monitor.steps.evaluate import evaluate
+from monitor.pipeline.checking import CheckRunner
+from monitor.pipeline.evaluate import evaluate
 from monitor.store import incidents, windows
+from monitor.store.monitor_store import MonitorStore
 
 
 def dated(rows, per_window):
@@ -118,7 +120,12 @@ def long_history():
             def judge_newest():
                 with daemon.db.write() as connection:
                     incidents.rewind(connection, span.id, span.last)
-                list(evaluate(daemon.jobs["m"], daemon.db))
+                job = daemon.jobs["m"]
+                list(
+                    evaluate(
+                        MonitorStore.open(daemon.db, job.settings), CheckRunner(job.settings, job.checks)
+                    )
+                )
 
             times[100] = timed(judge_newest, 10)[0]
             with daemon.db.write() as connection:

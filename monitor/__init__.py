@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from monitor.analysis import analyze
-    from monitor.core.change_points import change_points
     from monitor.core.errors import InputError
+    from monitor.core.stats.change_points import change_points
     from monitor.explainer import LossExplainer
 
 __all__ = ["InputError", "LossExplainer", "analyze", "change_points"]
@@ -16,7 +16,7 @@ _HOMES = {
     "InputError": "monitor.core.errors",
     "LossExplainer": "monitor.explainer",
     "analyze": "monitor.analysis",
-    "change_points": "monitor.core.change_points",
+    "change_points": "monitor.core.stats.change_points",
 }
 
 

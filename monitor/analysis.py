@@ -12,25 +12,25 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from monitor import records
-from monitor.config import validate
+from monitor.config.loading import validate
+from monitor.config.registry import model_context
+from monitor.config.settings import MonitorSettings
 from monitor.contracts import Batch, ModelContext, ModelLoader, Request, Source, Task
 from monitor.core.blocks import Block, Chart
-from monitor.core.durations import parse_duration
+from monitor.core.data.durations import parse_duration
+from monitor.core.data.values import match_names, table_of
 from monitor.core.errors import InputError, nearest
 from monitor.core.model import Model
-from monitor.core.values import match_names, table_of
-from monitor.executors import Threads
-from monitor.job import Job
-from monitor.polling import poll
-from monitor.registry import model_context
+from monitor.pipeline.polling import poll
+from monitor.reports import records
 from monitor.reports.building import Report, build_report, load_sections
 from monitor.reports.drawing import templates
 from monitor.reports.formats import save
-from monitor.settings import MonitorSettings
+from monitor.reports.view_loader import Viewer
+from monitor.runtime.executors import Threads
+from monitor.runtime.job import Job
 from monitor.store import incidents
 from monitor.store.database import Database
-from monitor.viewing import Viewer
 
 
 class Frame(Source, frozen=True, arbitrary_types_allowed=True):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationInfo
 
-from monitor.core.durations import parse_duration
+from monitor.core.data.durations import parse_duration
 from monitor.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from monitor.core.history import History
     from monitor.core.incidents import Finding, Incident
     from monitor.core.model import Model
-    from monitor.core.view import View
+    from monitor.core.presentation.view import View
 
 Task = Literal["binary", "multiclass", "regression"]
 # When a check runs: on each closed window; on each window with its labels in; on each closed

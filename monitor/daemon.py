@@ -8,16 +8,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
-from monitor.config import build_notifiers
+from monitor.config.loading import build_notifiers
+from monitor.config.settings import Settings
 from monitor.contracts import Notifier
 from monitor.core.errors import InputError, describe
-from monitor.executors import open_executor
-from monitor.job import Job
-from monitor.polling import poll
-from monitor.settings import Settings
-from monitor.steps.deliver import deliver
-from monitor.steps.rebuild import rebuild
+from monitor.pipeline.deliver import deliver
+from monitor.pipeline.polling import poll
+from monitor.pipeline.rebuild import rebuild
+from monitor.runtime.executors import open_executor
+from monitor.runtime.job import Job
 from monitor.store.database import Database
+from monitor.store.monitor_store import MonitorStore
 
 POLL_THREADS = 8
 # A monitor with a backlog gives up its thread this often, so that the others get their turn.
@@ -67,7 +68,9 @@ class Daemon:
         deliver(self.db, self.notifiers, self.settings.url, retry_now=True)
 
     def rebuild(self, job: Job, reread: bool) -> None:
-        self.catch_up(job, first=lambda locked: rebuild(job, locked, reread))
+        self.catch_up(
+            job, lambda locked: rebuild(MonitorStore.open(locked, job.settings), job.models, reread)
+        )
 
     def catch_up(self, job: Job, first: Callable[[Database], None] | None = None) -> None:
         """Poll until nothing is left, waiting for any other process that has the monitor."""
@@ -171,7 +174,7 @@ class Daemon:
 
     def _make_reports(self) -> None:
         for schedule in self.settings.reports:
-            from monitor.steps.report import report_if_due  # Slow to import, and many have no reports.
+            from monitor.pipeline.report import report_if_due  # Slow to import, and many have no reports.
 
             key, now = repr(schedule), datetime.now(UTC)
             if self._report_retry.get(key, now) > now:

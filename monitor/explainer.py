@@ -9,16 +9,16 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from monitor.config.registry import model_context
 from monitor.contracts import Task
-from monitor.core.attribution import DEFAULT_DRAWS, Attributor
-from monitor.core.binding import bind
+from monitor.core.attribution.attributor import DEFAULT_DRAWS, Attributor
+from monitor.core.attribution.binding import bind
+from monitor.core.data.inputs import Inputs, dense, encode, require_columns
+from monitor.core.data.labels import Labels
+from monitor.core.data.values import array_of, match_names, table_of
 from monitor.core.errors import InputError
-from monitor.core.inputs import Inputs, dense, encode, require_columns
 from monitor.core.jit import usable_cores
-from monitor.core.labels import Labels
 from monitor.core.losses import LossName
-from monitor.core.values import array_of, match_names, table_of
-from monitor.registry import model_context
 
 if TYPE_CHECKING:
     import shap

@@ -16,15 +16,15 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from monitor import contracts
 from monitor.analysis import Analysis, analyze
+from monitor.config.registry import model_context
 from monitor.core.blocks import Chart, checked, to_json
+from monitor.core.data.inputs import encode
+from monitor.core.data.values import table_of
 from monitor.core.errors import NotApplicable, NoVerdict
 from monitor.core.history import History
 from monitor.core.incidents import Culprit, Incident
-from monitor.core.inputs import encode
-from monitor.core.values import table_of
-from monitor.registry import model_context
+from monitor.pipeline.deliver import compose
 from monitor.reports.drawing import picture
-from monitor.steps.deliver import compose
 from monitor.store import windows
 
 TASKS = ("binary", "multiclass", "regression")

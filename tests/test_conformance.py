@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from monitor import testing
+from monitor.config.registry import installed, plugin_class
 from monitor.contracts import Batch, Check, Notifier, Source
+from monitor.core.data.values import table_of
 from monitor.core.incidents import Finding
-from monitor.core.values import table_of
-from monitor.registry import installed, plugin_class
 from tests.services import command, program
 from tests.world import during, stream, swapped
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import typer
 
-from monitor import settings
 from monitor.cli import app
-from monitor.config import load_settings
-from monitor.core.metrics import METRICS
+from monitor.config import settings
+from monitor.config.loading import load_settings
+from monitor.config.registry import KINDS, installed, plugin_class
+from monitor.core.stats.metrics import METRICS
 from monitor.daemon import Daemon
-from monitor.registry import KINDS, installed, plugin_class
 from monitor.web import api, metrics
 
 ROOT = Path(__file__).parent.parent

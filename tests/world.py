@@ -12,9 +12,9 @@ import pytest
 import xgboost
 from scipy.special import expit
 
-from monitor.config import load_settings
+from monitor.config.loading import load_settings
 from monitor.daemon import Daemon
-from monitor.records import history_entries
+from monitor.reports.records import history_entries
 from monitor.store import inbox, incidents, monitors
 from monitor.store.database import Database
 

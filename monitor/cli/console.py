@@ -18,8 +18,8 @@ from monitor.core.blocks import show
 from monitor.core.secrets import redact
 
 if TYPE_CHECKING:
+    from monitor.config.settings import Settings
     from monitor.daemon import Daemon
-    from monitor.settings import Settings
     from monitor.store.database import Database
 
 Config = Annotated[
@@ -45,7 +45,7 @@ def settings_path(config: Path | None) -> Path:
 
 
 def read_settings(config: Path | None, json_logs: bool = False) -> "Settings":
-    from monitor.config import load_settings
+    from monitor.config.loading import load_settings
 
     set_up_logs(json_logs)
     return load_settings(settings_path(config))

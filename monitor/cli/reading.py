@@ -11,10 +11,10 @@ import typer
 
 from monitor.cli.console import AsJson, Config, Name, print_json, print_table, read_settings, store
 from monitor.core.blocks import show
-from monitor.core.durations import parse_duration
+from monitor.core.data.durations import parse_duration
 
 if TYPE_CHECKING:
-    from monitor.settings import Settings
+    from monitor.config.settings import Settings
 
 USUAL_WINDOWS = 14
 app = typer.Typer()
@@ -47,7 +47,7 @@ def print_incidents(settings: "Settings", as_json: bool = False) -> None:
 @app.command()
 def history(name: Name, as_json: AsJson = False, config: Config = None) -> None:
     """One entry per window."""
-    from monitor.records import history_entries
+    from monitor.reports.records import history_entries
 
     settings = read_settings(config)
     with store(settings) as db, db.read() as connection:
@@ -82,9 +82,9 @@ def explain(
     config: Config = None,
 ) -> None:
     """One row: how its prediction and its loss came about, and its reason codes."""
-    from monitor.core.row_story import tell
-    from monitor.job import Job
-    from monitor.viewing import Viewer
+    from monitor.core.presentation.row_story import tell
+    from monitor.reports.view_loader import Viewer
+    from monitor.runtime.job import Job
 
     settings = read_settings(config)
     with store(settings) as db:
@@ -128,7 +128,7 @@ def rejected(
     config: Config = None,
 ) -> None:
     """Rows that could not be used, with the reason."""
-    from monitor.records import rejected_rows
+    from monitor.reports.records import rejected_rows
 
     settings = read_settings(config)
     with store(settings) as db, db.read() as connection:
@@ -160,10 +160,10 @@ def report(
     config: Config = None,
 ) -> None:
     """Write a report now."""
-    from monitor.job import Job
     from monitor.reports.building import build_report, load_sections
     from monitor.reports.formats import save
-    from monitor.viewing import Viewer
+    from monitor.reports.view_loader import Viewer
+    from monitor.runtime.job import Job
 
     settings = read_settings(config)
     chosen = load_sections(sections and [own.strip() for own in sections.split(",")], settings.folder)
@@ -176,7 +176,7 @@ def report(
 @app.command()
 def acknowledge(number: Number, config: Config = None) -> None:
     """Mark an incident as being looked at."""
-    from monitor import records
+    from monitor.reports import records
 
     with store(read_settings(config)) as db, db.write() as connection:
         records.acknowledge(connection, number)
@@ -190,7 +190,7 @@ def silence(
     config: Config = None,
 ) -> None:
     """Hold back an incident's notifications for a while."""
-    from monitor import records
+    from monitor.reports import records
 
     with store(read_settings(config)) as db, db.write() as connection:
         until = records.silence(connection, number, parse_duration(duration)).silenced_until
@@ -200,7 +200,7 @@ def silence(
 @app.command()
 def accept(number: Number, config: Config = None) -> None:
     """End an incident, and take its level as the new normal."""
-    from monitor import records
+    from monitor.reports import records
 
     with store(read_settings(config)) as db, db.write() as connection:
         records.accept(connection, number)

@@ -15,8 +15,8 @@ from monitor.cli.console import Config, Name, progress, read_settings, settings_
 from monitor.core.errors import describe
 
 if TYPE_CHECKING:
+    from monitor.config.settings import Settings
     from monitor.daemon import Daemon
-    from monitor.settings import Settings
 
 app = typer.Typer()
 db_app = typer.Typer(help="Look after the database.", no_args_is_help=True)
@@ -57,8 +57,8 @@ def run(
 
 def catch_up(settings: "Settings") -> dict[str, str]:
     """Run every monitor until it has nothing left to do. Returns the errors, which are logged."""
-    from monitor import records
     from monitor.daemon import Daemon
+    from monitor.reports import records
 
     with closing(Daemon(settings)) as daemon:
         signal.signal(signal.SIGTERM, lambda number, frame: daemon.stopping.set())
@@ -72,7 +72,7 @@ def catch_up(settings: "Settings") -> dict[str, str]:
 
 
 def _reload(daemon: "Daemon", path: Path) -> None:
-    from monitor.config import load_settings
+    from monitor.config.loading import load_settings
     from monitor.web.access import require_tokens
 
     try:
@@ -110,9 +110,9 @@ def notify(
     config: Config = None,
 ) -> None:
     """Send what waits in the outbox now, or a test message."""
-    from monitor.config import build_notifiers
+    from monitor.config.loading import build_notifiers
     from monitor.contracts import Message
-    from monitor.steps.deliver import deliver, send_now
+    from monitor.pipeline.deliver import deliver, send_now
 
     settings = read_settings(config)
     notifiers, failed = build_notifiers(settings), False

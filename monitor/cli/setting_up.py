@@ -30,7 +30,7 @@ def demo(
     ] = None,
 ) -> None:
     """Train on real flights, plant a fault, run the monitor, and print what it found."""
-    from monitor import demo as flights
+    from monitor.onboarding import demo as flights
 
     typer.echo("Training a model on New York's flights of 2013...", err=True)
     config = flights.write(folder, feed)
@@ -61,7 +61,7 @@ def init(
     config: Config = None,
 ) -> None:
     """Look at a model and a data file, and write a commented monitor.yaml."""
-    from monitor.scaffold import draft
+    from monitor.onboarding.scaffold import draft
 
     path = settings_path(config)
     if path.exists():
@@ -78,7 +78,7 @@ def init(
 def check(config: Config = None) -> None:
     """Validate the settings, reach every source, and compare the model with logged predictions."""
     settings, failed = read_settings(config), False
-    from monitor.trial import try_out
+    from monitor.onboarding.preflight import try_out
 
     for subject, passed, remark in try_out(settings):
         if passed:
@@ -92,7 +92,7 @@ def check(config: Config = None) -> None:
 @app.command()
 def plugins(as_json: AsJson = False) -> None:
     """Installed plugins, by kind."""
-    from monitor.registry import KINDS, installed
+    from monitor.config.registry import KINDS, installed
 
     names = {kind: list(installed(kind)) for kind in KINDS}
     if as_json:

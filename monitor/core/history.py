@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from monitor.core.data.windowing import DAY, Windowing
 from monitor.core.errors import NoVerdict
-from monitor.core.incidents import Incident
+from monitor.core.incidents import Finding, Incident
+from monitor.core.stats.window import MIN_ROWS, Window, of_group
 from monitor.core.status import Status
-from monitor.core.window import MIN_ROWS, Window, of_group
-from monitor.core.windowing import DAY, Windowing
 
 if TYPE_CHECKING:
-    from monitor.core.series import Series
+    from monitor.core.stats.series import Series
 
 
 def memory(windowing: Windowing) -> int:
@@ -60,6 +60,26 @@ class History:
         others = (i for i in self.incidents if i.check != self.check and not i.resolved)
         return any(one.severity == "critical" and not one.evidence.get("faded") for one in others)
 
+    def follow(
+        self,
+        key: str,
+        windows: Sequence[Window],
+        bad: Any,
+        describe: Callable[[datetime], Finding],
+        opens: int = 1,
+        ends: int = 1,
+    ) -> list[Finding]:
+        """A finding that opens after `opens` flagged windows in a row, and ends after `ends` clear ones.
+
+        `describe` is given its onset. While the last window is clear, the earlier description stands.
+        """
+        incident, bad = self.open.get(key), np.asarray(bad, bool)
+        if incident is None:
+            return [describe(run_start(windows, bad))] if bad[-opens:].sum() == opens else []
+        if bad[-1:].any():
+            return [describe(incident.onset)]
+        return [incident.as_finding()] if bad[-ends:].any() else []
+
     def within(self, column: str, value: str) -> "History":
         """The history of one segment."""
         series = replace(self.model, reference=of_group(self.model.reference, column, value))
@@ -75,14 +95,12 @@ class History:
 
 def big_enough(window: Window, labels: bool) -> bool:
     if labels:
-        return bool(window.stats.get("judged_rows", 0) >= MIN_ROWS - 0.5)
+        return window.stats.labels.rows >= MIN_ROWS - 0.5
     return window.rows >= MIN_ROWS
 
 
-def gather(windows: Sequence[Window], value: str | Callable[[Window], Any]) -> np.ndarray:
-    """One of the `stats`, or any other value, stacked over windows."""
-    if isinstance(value, str):
-        return np.array([window.stats[value] for window in windows], float)
+def gather(windows: Sequence[Window], value: Callable[[Window], Any]) -> np.ndarray:
+    """Any value, stacked over windows."""
     return np.array([value(window) for window in windows], float)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+Resolution = Literal["recovered", "accepted", "superseded"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Incident(Finding):
     detected: datetime  # end of the window that raised it
     last_seen: datetime
     resolved: datetime | None = None
-    resolution: Literal["recovered", "accepted", "superseded"] | None = None
+    resolution: Resolution | None = None
     acknowledged: datetime | None = None
     silenced_until: datetime | None = None
 

@@ -182,10 +182,12 @@ def to_output(link: Link, prediction: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(prediction, SMALLEST_MEAN)) if link == "log" else prediction
 
 
+def one_hot(label: np.ndarray, classes: int) -> np.ndarray:
+    return (label[:, None] == np.arange(classes)).astype(float)
+
+
 def _target(label: np.ndarray, like: np.ndarray) -> np.ndarray:
-    if like.shape[1] == 1:
-        return label[:, None]
-    return (label[:, None] == np.arange(like.shape[1])).astype(float)
+    return label[:, None] if like.shape[1] == 1 else one_hot(label, like.shape[1])
 
 
 def _softplus_coupling(background: np.ndarray) -> Coupling:

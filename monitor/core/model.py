@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from monitor.core.data.inputs import Feature, Inputs, holds_text, levels_in, require_columns
+from monitor.core.data.values import distinct, match_names
 from monitor.core.errors import InputError
-from monitor.core.inputs import Feature, Inputs, holds_text, levels_in, require_columns
 from monitor.core.losses import Link
 from monitor.core.trees.form import Ensemble
-from monitor.core.values import distinct, match_names
 
 # Categories by column position: None marks a number, () a category whose levels the data must supply.
 Levels = dict[int, tuple[Any, ...] | None]

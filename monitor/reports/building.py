@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from monitor.config import build
+from monitor.config.loading import build
+from monitor.config.registry import installed
+from monitor.config.settings import DEFAULT_SECTIONS, PluginSettings
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Text, checked
 from monitor.core.errors import NotApplicable, describe
-from monitor.core.view import View
-from monitor.registry import installed
-from monitor.settings import DEFAULT_SECTIONS, PluginSettings
-from monitor.viewing import Viewer
+from monitor.core.presentation.view import View
+from monitor.reports.view_loader import Viewer
 
 # A report's charts show this many of its periods, so that it can be told from the usual.
 PERIODS_SHOWN = 13

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, Row, bindparam, delete, func, select, update
 
-from monitor.core.explained import Explained
+from monitor.core.attribution.explained import Explained
 from monitor.store import tables as t
 from monitor.store.packing import pack, pack_table, unpack, unpack_table
 

@@ -32,6 +32,7 @@ class Database:
         }
         self._held: Connection | None = None
         self._file: Path | None = None
+        self.series_cache: dict[int, dict[int, Any]] = {}  # by monitor and id; a series never changes
         if address.get_backend_name() == "sqlite" and address.database:
             self._file = Path(address.database)
             self._file.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sqlalchemy import Connection, bindparam, delete, select, text
 from sqlalchemy.exc import IntegrityError
 
-from monitor.core.rows import ID, LABEL, TIME
+from monitor.core.data.tables import ID, LABEL, TIME
 from monitor.store import tables as t
 
 UNKNOWN = -1

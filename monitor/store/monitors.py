@@ -6,9 +6,16 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
 
+from monitor.config.settings import MonitorSettings
 from monitor.core.status import Status
 from monitor.store import tables as t
 from monitor.store.database import upsert
+
+# Starts the cursor keys that are ours and not the source's.
+OURS = "monitor: "
+# In a cursor while a rebuild has sent its source back to the start.
+REREADING = f"{OURS}rereading"
+AFTER_PRUNING = "Pruned rows cannot be cut into new windows. Change it back, or give the monitor a new name."
 
 
 def register(connection: Connection, name: str, windowing: str) -> Row[Any]:
@@ -27,7 +34,7 @@ def get(connection: Connection, monitor: int) -> Row[Any]:
     return connection.execute(select(t.monitors).where(t.monitors.c.id == monitor)).one()
 
 
-def status(connection: Connection, monitor: int, expects_labels: bool) -> Status:
+def status(connection: Connection, monitor: int, settings: MonitorSettings) -> Status:
     row = get(connection, monitor)
     now, c = datetime.now(UTC), t.rejected_rows.c
     lately = select(c.reason, func.count().label("rows")).where(
@@ -42,7 +49,7 @@ def status(connection: Connection, monitor: int, expects_labels: bool) -> Status
         labels_arrived=row.labels_arrived,
         failing_since=row.failing_since,
         error=row.error,
-        expects_labels=expects_labels,
+        expects_labels=settings.labels is not None,
         early_labels=row.early_labels,
     )
 

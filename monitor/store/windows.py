@@ -1,17 +1,16 @@
 """The history: one row per series and window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection, Row, delete, func, literal_column, select, tuple_
 
-from monitor.core.window import Window
-from monitor.core.windowing import from_key, to_key
+from monitor.core.stats.window import Window
+from monitor.store import formats
 from monitor.store import tables as t
-from monitor.store.packing import pack, unpack
 
 
 @dataclass(frozen=True)
@@ -26,22 +25,6 @@ class Span:
     last: datetime
 
 
-def to_plain(window: Window) -> dict[str, Any]:
-    groups = {
-        column: {value: to_plain(group) for value, group in own.items()}
-        for column, own in window.groups.items()
-    }
-    return vars(window) | {"start": to_key(window.start), "end": to_key(window.end), "groups": groups}
-
-
-def from_plain(plain: dict[str, Any]) -> Window:
-    groups = {
-        column: {value: from_plain(group) for value, group in own.items()}
-        for column, own in plain["groups"].items()
-    }
-    return replace(Window(**plain), start=from_key(plain["start"]), end=from_key(plain["end"]), groups=groups)
-
-
 def save(
     connection: Connection, series: int, names: Sequence[str], window: Window, last_row: datetime
 ) -> None:
@@ -54,7 +37,7 @@ def save(
         "shares": None if shares is None else shares.astype("<f8").tobytes(),
     }
     connection.execute(t.windows.insert(), place | values)
-    connection.execute(t.window_stats.insert(), place | {"data": pack(to_plain(window))})
+    connection.execute(t.window_stats.insert(), place | {"data": formats.dump(window)})
     if shares is not None:
         rows = zip(names, shares.tolist(), strict=True)
         connection.execute(t.contributions.insert(), [place | {"feature": n, "value": v} for n, v in rows])
@@ -96,7 +79,7 @@ def load(
         query = query.where(c.labelled > literal_column("0"))
     query = query.order_by(c.start.desc() if last else c.start).limit(last or first)
     rows = connection.execute(query).all()[:: -1 if last else 1]
-    return [from_plain(unpack(row.data)) if stats else _light(row) for row in rows]
+    return [formats.read(Window, row.data) if stats else _light(row) for row in rows]
 
 
 def _light(row: Row[Any]) -> Window:

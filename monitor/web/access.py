@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from monitor.config.settings import Settings
 from monitor.core.errors import InputError
-from monitor.settings import Settings
 
 MAX_BODY_BYTES = 32 << 20
 TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."

@@ -7,17 +7,17 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
+from monitor.config.registry import plugin_class
 from monitor.core.blocks import Table
-from monitor.core.durations import format_duration, parse_duration
+from monitor.core.data.durations import format_duration, parse_duration
 from monitor.core.errors import InputError
-from monitor.core.row_story import story_blocks
-from monitor.registry import plugin_class
+from monitor.core.presentation.row_story import story_blocks
 from monitor.reports.building import section_names
 from monitor.reports.drawing import templates
+from monitor.reports.view_loader import Viewer
 from monitor.store import windows
-from monitor.viewing import Viewer
 from monitor.web import api, pages
-from monitor.web.lookups import Around, Length, Named, Numbered, Running, viewer_of
+from monitor.web.lookups import DaemonDep, IncidentDep, Length, OptionalIncidentDep, ViewerDep, viewer_of
 from monitor.web.overview import ago, cards, sparkline
 
 RANGES = ("7d", "30d", "90d", "365d")
@@ -30,12 +30,12 @@ def render(template: str, **values: Any) -> str:
 
 
 @router.get("/")
-def overview(daemon: Running) -> str:
+def overview(daemon: DaemonDep) -> str:
     return render("overview.html", cards=cards(daemon), ago=ago, sparkline=sparkline)
 
 
 @router.get("/monitors/{name}")
-def monitor(viewer: Named, range: str = "", segment: str = "", search: str = "") -> str:
+def monitor(viewer: ViewerDep, range: str = "", segment: str = "", search: str = "") -> str:
     if range and range not in RANGES:
         raise HTTPException(422, f"range must be one of {', '.join(RANGES)}.")
     blocks = pages.monitor_page(viewer, parse_duration(range) if range else None, segment, search)
@@ -46,7 +46,11 @@ def monitor(viewer: Named, range: str = "", segment: str = "", search: str = "")
 
 @router.get("/monitors/{name}/sections/{section}")
 def section(
-    viewer: Named, section: str, incident: Around, period: Length = timedelta(days=7), row: str | None = None
+    viewer: ViewerDep,
+    section: str,
+    incident: OptionalIncidentDep,
+    period: Length = timedelta(days=7),
+    row: str | None = None,
 ) -> str:
     part = pages.section_page(viewer, section, period, incident, row)
     chosen = {"period": period, "incident": incident.id if incident else None}
@@ -56,14 +60,14 @@ def section(
 
 
 @router.get("/monitors/{name}/row")
-def row(viewer: Named, id: str) -> str:
+def row(viewer: ViewerDep, id: str) -> str:
     story = api.one_row(viewer, id)
     values = Table(["feature", "value"], list(story["features"].items()), "Inputs")
     return render("row.html", name=viewer.job.name, story=story, blocks=[*story_blocks(story), values])
 
 
 @router.get("/incidents/{number}")
-def incident(incident: Numbered, daemon: Running) -> str:
+def incident(incident: IncidentDep, daemon: DaemonDep) -> str:
     return render(
         "incident.html",
         incident=incident,
@@ -97,6 +101,6 @@ def _segments(viewer: Viewer) -> list[str]:
     if not viewer.job.group_columns:
         return []
     with viewer.db.read() as connection:
-        spans = windows.spans(connection, viewer.job.id)[-1:]
+        spans = windows.spans(connection, viewer.store.id)[-1:]
         recent = [w for span in spans for w in windows.load(connection, span.id, last=7, stats=True)]
     return sorted({f"{column}={value}" for w in recent for column, own in w.groups.items() for value in own})

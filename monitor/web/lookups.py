@@ -10,24 +10,24 @@ from monitor.contracts import Duration
 from monitor.core.errors import InputError, nearest
 from monitor.core.incidents import Incident
 from monitor.daemon import Daemon
+from monitor.reports.view_loader import Viewer
 from monitor.store import incidents
-from monitor.viewing import Viewer
 
 
 def _daemon(request: Request) -> Daemon:
     return request.app.state.daemon
 
 
-Running = Annotated[Daemon, Depends(_daemon)]
+DaemonDep = Annotated[Daemon, Depends(_daemon)]
 
 
-def viewer_of(name: str, daemon: Running) -> Viewer:
+def viewer_of(name: str, daemon: DaemonDep) -> Viewer:
     if name not in daemon.jobs:
         raise HTTPException(404, f'No monitor "{name}". {nearest(name, daemon.jobs)}')
     return Viewer(daemon.jobs[name], daemon.db)
 
 
-def _incident(number: int, daemon: Running) -> Incident:
+def _incident(number: int, daemon: DaemonDep) -> Incident:
     try:
         with daemon.db.read() as connection:
             return incidents.get(connection, number)
@@ -35,11 +35,11 @@ def _incident(number: int, daemon: Running) -> Incident:
         raise HTTPException(404, str(error)) from error
 
 
-def _incident_if_asked(daemon: Running, incident: int | None = None) -> Incident | None:
+def _incident_if_asked(daemon: DaemonDep, incident: int | None = None) -> Incident | None:
     return None if incident is None else _incident(incident, daemon)
 
 
-Named = Annotated[Viewer, Depends(viewer_of)]
-Numbered = Annotated[Incident, Depends(_incident)]
-Around = Annotated[Incident | None, Depends(_incident_if_asked)]
+ViewerDep = Annotated[Viewer, Depends(viewer_of)]
+IncidentDep = Annotated[Incident, Depends(_incident)]
+OptionalIncidentDep = Annotated[Incident | None, Depends(_incident_if_asked)]
 Length = Annotated[Duration, Field(le=timedelta(days=36_500))]

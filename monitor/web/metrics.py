@@ -12,9 +12,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from sqlalchemy import Connection, Row
 from sqlalchemy.exc import SQLAlchemyError
 
+from monitor.config.settings import Settings
 from monitor.core.incidents import Incident
-from monitor.core.window import Window
-from monitor.settings import Settings
+from monitor.core.stats.window import Window
 from monitor.store import incidents, monitors, outbox, windows
 from monitor.store.database import Database
 

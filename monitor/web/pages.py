@@ -9,13 +9,13 @@ from fastapi import HTTPException
 
 from monitor.core import charts
 from monitor.core.blocks import Block, Chart, Facts, Text
+from monitor.core.data.windowing import Windowing
 from monitor.core.errors import NotApplicable, nearest
-from monitor.core.figures import by_time, by_value, tables
 from monitor.core.incidents import Incident
-from monitor.core.view import View
-from monitor.core.windowing import Windowing
+from monitor.core.presentation import by_time, by_value, tables
+from monitor.core.presentation.view import View
 from monitor.reports.building import PERIODS_SHOWN, Part, build_part, load_sections, section_names
-from monitor.viewing import Viewer
+from monitor.reports.view_loader import Viewer
 
 ALL_TIME = timedelta(days=3650)
 # Sections refit models; one at a time leaves the processor to the monitors.

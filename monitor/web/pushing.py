@@ -5,28 +5,29 @@ from typing import Any
 from fastapi import HTTPException
 from pydantic_core import from_json
 
+from monitor.config.settings import MonitorSettings
+from monitor.core.data.inputs import require_columns
+from monitor.core.data.values import match_names, table_of_records
 from monitor.core.errors import InputError
-from monitor.core.inputs import require_columns
-from monitor.core.values import match_names, table_of_records
-from monitor.job import Job
 from monitor.store import inbox
 from monitor.store.database import Database
+from monitor.store.monitor_store import MonitorStore
 from monitor.store.packing import pack_table
 
 MAX_ROWS, MAX_CELLS = 100_000, 20_000_000
 
 
-def store_push(job: Job, db: Database, stream: str, body: bytes) -> int:
+def store_push(settings: MonitorSettings, db: Database, stream: str, body: bytes) -> int:
     rows = _records(body)
     if not rows:
         return 0
     table = table_of_records(rows)
-    columns = job.settings.columns
+    columns = settings.columns
     keys = {"predictions": [columns.id, columns.time], "labels": [columns.id, columns.label], "reference": []}
     needed = [name for name in keys[stream] if name]
     require_columns(match_names(table.column_names, needed), needed, "The batch")
 
-    monitor = job.id or job.register(db).id
+    monitor = MonitorStore.open(db, settings).id
     data = pack_table(table)
     with db.write() as connection:
         inbox.push(connection, monitor, stream, len(rows), data)

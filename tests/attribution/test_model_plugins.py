@@ -18,11 +18,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from monitor import testing
-from monitor.config import build
-from monitor.core.inputs import Feature, encode
-from monitor.core.values import table_of
-from monitor.registry import model_context
-from monitor.settings import PluginSettings
+from monitor.config.loading import build
+from monitor.config.registry import model_context
+from monitor.config.settings import PluginSettings
+from monitor.core.data.inputs import Feature, encode
+from monitor.core.data.values import table_of
 from monitor_plugins.models.http import HttpModel
 from tests.world import FEATURES, model, model_inputs, stream
 
@@ -140,7 +140,7 @@ def test_a_monitor_runs_on_it_and_reproduces_its_loss(project, receiver, save):
     with project.configure(model=settings, features=FEATURES).log(rows).daemon() as daemon:
         daemon.run_once()
     assert (daemon.errors, project.incidents()) == ({}, [])
-    assert (daemon.jobs["risk"].scorers[""].series.card["route"] == "sampling") == (save in SAMPLED)
+    assert (daemon.jobs["risk"].models.loaded[""].series.card.route == "sampling") == (save in SAMPLED)
     [entry] = project.history()
     assert entry["loss"] == pytest.approx(metrics.log_loss(rows["label"], rows["score"]), 1e-4)
     assert list(entry["contributions"]) == FEATURES

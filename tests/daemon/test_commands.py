@@ -13,8 +13,8 @@ import skops.io
 from sklearn.linear_model import LogisticRegression
 
 from monitor import InputError, analyze
-from monitor.config import load_settings
-from monitor.crontab import cron_trigger
+from monitor.config.crontab import next_run
+from monitor.config.loading import load_settings
 from monitor.daemon import Daemon
 from tests.services import MONITOR, command
 from tests.world import FEATURES, Project, during, model, scored, stream, swapped
@@ -232,7 +232,7 @@ def test_the_history_points_at_the_share_that_rose(ran):
         (MINIMAL + "    name: b\n", "line 6: not valid YAML: found duplicate key"),
         (MINIMAL + MINIMAL[10:], 'two monitors are called "a"'),
         (MINIMAL + "database: ${NOT_SET_ANYWHERE}\n", "not set in the environment"),
-        (MINIMAL + "reports: [{monitor: a, cron: '0 7 * * funday', to: x}]\n", "not a weekday"),
+        (MINIMAL + "reports: [{monitor: a, cron: '0 7 * * funday', to: x}]\n", "bad day-of-week"),
         (
             "a: &a [x, x, x, x, x, x, x, x, x]\n"
             + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)),
@@ -270,12 +270,13 @@ def test_secrets_reach_no_output(project, monkeypatch):
         ("0 7 * * 0", "2024-03-10 07:00"),
         ("0 7 * * 7", "2024-03-10 07:00"),
         ("0 7 * * sun-thu", "2024-03-10 07:00"),
+        ("0 7 * * sat-sun", "2024-03-09 07:00"),
         ("0 7 9 * mon", "2024-03-09 07:00"),
         ("@monthly", "2024-04-01 00:00"),
     ],
 )
 def test_cron_lines_mean_what_they_do_in_cron(line, expected):
     friday = datetime(2024, 3, 8, 12, tzinfo=UTC)
-    assert cron_trigger(line, ZoneInfo("Asia/Tokyo")).get_next_fire_time(None, friday) == pd.Timestamp(
+    assert next_run(line, friday.astimezone(ZoneInfo("Asia/Tokyo"))) == pd.Timestamp(
         expected, tz="Asia/Tokyo"
     )

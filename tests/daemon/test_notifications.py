@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import records
 from monitor.contracts import Notifier
-from monitor.steps import deliver
+from monitor.pipeline import deliver
+from monitor.reports import records
 from tests.services import command
 from tests.world import during, stream, swapped
 

@@ -14,8 +14,9 @@ import httpx
 import sqlalchemy as sa
 from distributed import Client, LocalCluster
 
-from monitor.steps import explain
-from monitor.steps.rebuild import rebuild
+from monitor.pipeline import explain
+from monitor.pipeline.rebuild import rebuild
+from monitor.store.monitor_store import MonitorStore
 from tests.services import Postgres, eventually, running, serving
 from tests.world import Project, during, same_history, stream, swapped
 
@@ -74,7 +75,8 @@ for line in sys.stdin:
 
 
 def start_over(daemon, db):
-    rebuild(daemon.jobs["risk"], db, reread=True)
+    job = daemon.jobs["risk"]
+    rebuild(MonitorStore.open(db, job.settings), job.models, reread=True)
     daemon.stopping.set()
 
 

@@ -13,8 +13,8 @@ from sklearn import metrics
 from sqlalchemy import text
 
 from monitor import InputError, LossExplainer
-from monitor.polling import poll
-from monitor.steps import upsert
+from monitor.pipeline.ingest import upsert
+from monitor.pipeline.polling import poll
 from monitor.store import windows
 from monitor.store.tables import metadata
 from tests.services import command
@@ -249,7 +249,7 @@ def test_monitors_with_one_model_and_reference_share_its_tables(project):
     others = [project.monitor | {"name": "twin"}, project.monitor | {"name": "other", "loss": "brier"}]
     with project.configure(top={"monitors": [project.monitor, *others]}).log(stream(1)).daemon() as daemon:
         daemon.run_once()
-    first, twin, other = (job.scorers[""].engine for job in daemon.jobs.values())
+    first, twin, other = (job.models.loaded[""].setup for job in daemon.jobs.values())
     assert (first is twin, first is other) == (True, False)
 
 
@@ -326,4 +326,4 @@ def test_one_column_may_hold_every_classes_score(tmp_path, as_text):
     assert same_history(listed.history(), Project(tmp_path / "apart", "multiclass").log(rows).run().history())
     [span] = listed.query(lambda connection, own: windows.spans(connection))
     [window] = listed.query(lambda connection, own: windows.load(connection, span.id, stats=True))
-    assert (window.stats["compared"], window.stats["mismatched"]) == (300, 0)
+    assert (window.stats.predictions.compared, window.stats.predictions.mismatched) == (300, 0)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from monitor.core import distances
-from monitor.core.bins import NOVEL, fit_bins
-from monitor.core.inputs import Feature, Inputs
+from monitor.core.data.inputs import Feature, Inputs
+from monitor.core.stats import distances
+from monitor.core.stats.bins import NOVEL, fit_bins
 
 
 def column(values):

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from monitor import analyze, records
+from monitor import analyze
+from monitor.reports import records
 from tests.world import FEATURES, Project, day_of, during, model, model_inputs, shuffled, stream, swapped
 
 ONSET = 20

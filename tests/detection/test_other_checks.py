@@ -12,12 +12,13 @@ from sklearn import metrics
 
 from monitor import InputError, change_points
 from monitor.contracts import Check
-from monitor.core import distances
+from monitor.core.data.windowing import Windowing
 from monitor.core.history import History
-from monitor.core.metrics import classifier_metrics, regression_metrics
+from monitor.core.stats import distances
+from monitor.core.stats.metrics import classifier_metrics, regression_metrics
+from monitor.core.stats.window import Window
+from monitor.core.stats.window_stats import Distances
 from monitor.core.status import Status
-from monitor.core.window import Window
-from monitor.core.windowing import Windowing
 from monitor_plugins.checks.freshness import Freshness
 from tests.world import Project, day_of, during, shuffled, stream, swapped
 
@@ -167,7 +168,7 @@ def test_quiet_weekends_are_no_fault_in_volume(project):
     assert project.log(rows[(rows["day"] % 7 < 5) | (rows.index % 8 == 7)]).run().incidents("warning") == []
 
 
-@pytest.mark.parametrize("distance", distances.DISTANCES)
+@pytest.mark.parametrize("distance", vars(Distances()))
 def test_drift_needs_no_labels_and_ranks_by_what_the_model_makes_of_it(project, distance):
     ignored, used = during(8, 99, "noise", lambda c: c + 3), during(8, 99, "income", lambda c: c + 1)
     project.configure(checks=[{"type": "drift", "distance": distance}])

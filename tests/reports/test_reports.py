@@ -13,11 +13,11 @@ from sqlalchemy import update
 
 from monitor.contracts import Section
 from monitor.core.blocks import Chart, Facts, Table, Text
-from monitor.core.figures import by_time
+from monitor.core.presentation import by_time
 from monitor.reports.building import build_report, load_sections
 from monitor.reports.formats import render
+from monitor.reports.view_loader import Viewer
 from monitor.store.tables import report_runs
-from monitor.viewing import Viewer
 from tests.services import command
 from tests.world import Project, during, model, stream, swapped
 

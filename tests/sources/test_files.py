@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from monitor import InputError, testing
 from monitor.contracts import Request
-from monitor.core.inputs import Feature
-from monitor.core.times import NO_TIME, read_times
-from monitor.core.values import as_numbers
+from monitor.core.data.inputs import Feature
+from monitor.core.data.times import NO_TIME, read_times
+from monitor.core.data.values import as_numbers
 from monitor_plugins.sources import lines
 from monitor_plugins.sources.file import Files
 from tests.world import Project, aged, same_history, stream

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
-from monitor.config import load_settings
+from monitor.config.loading import load_settings
 from tests.services import eventually, free_port, program, running, serving
 from tests.world import during, stream, swapped
 

@@ -5,11 +5,11 @@ from datetime import datetime
 
 import numpy as np
 
+from monitor.core.data.windowing import WARM_UP
 from monitor.core.detection.noise import Track, known_mean, without_season
 from monitor.core.history import History, big_enough
 from monitor.core.incidents import Incident
-from monitor.core.window import Window
-from monitor.core.windowing import WARM_UP
+from monitor.core.stats.window import Window
 
 # The log of the odds at which a fault is taken to be over. Ending too soon would page again.
 RECOVERY_ODDS = 7.0

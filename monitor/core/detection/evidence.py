@@ -14,7 +14,7 @@ from monitor.core.detection.signals import (
     outcome_tracks,
     served_tracks,
 )
-from monitor.core.series import Series
+from monitor.core.stats.series import Series
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from monitor.core.window import Window
+from monitor.core.stats.window import Window
 
 # Rows and labels count as "in" at this share of their usual number.
 NEARLY_ALL = 0.9

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from monitor.core.bins import MISSING, NOVEL
 from monitor.core.detection.noise import Track
 from monitor.core.history import gather
-from monitor.core.misfit import recurring
-from monitor.core.series import Series
-from monitor.core.window import Window
+from monitor.core.stats.bins import MISSING, NOVEL
+from monitor.core.stats.misfit import recurring
+from monitor.core.stats.series import Series
+from monitor.core.stats.window import Window
 
 # Signs of damage that a mere change of population seldom gives, with the least rise that counts.
 # Shares are on the arcsine scale, where 0.3 is about 0% to 9%, or 50% to 78%.
@@ -22,13 +22,16 @@ PLAIN = ("missing", "novel", "stuck")
 
 def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     """By feature, its share of the loss and its misdirection. By input column, its misfit."""
-    judged = gather(windows, "judged_rows")
+    judged = gather(windows, lambda w: w.stats.labels.rows)
     labelled = gather(windows, lambda window: window.labelled)
     shares = gather(windows, lambda window: window.contributions)
-    misdirection = gather(windows, "misdirection"), gather(windows, "misdirection_variance")
-    misfit = recurring(gather(windows, "misfit")) / np.sqrt(labelled)[:, None]
+    misdirection = (
+        gather(windows, lambda w: w.stats.labels.misdirection),
+        gather(windows, lambda w: w.stats.labels.misdirection_variance),
+    )
+    misfit = recurring(gather(windows, lambda w: w.stats.labels.misfit)) / np.sqrt(labelled)[:, None]
     return {
-        "share": Track(shares, gather(windows, "share_variance"), judged),
+        "share": Track(shares, gather(windows, lambda w: w.stats.labels.contribution_variance), judged),
         "misdirection": Track(*misdirection, judged),
         "misfit": Track(misfit, np.ones(misfit.shape), labelled),
     }
@@ -36,18 +39,27 @@ def harm_tracks(windows: Sequence[Window]) -> dict[str, Track]:
 
 def served_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     """The loss of the logged predictions, and the explained model's excess over it."""
-    judged = gather(windows, "judged_rows")
-    moments = {name: gather(windows, name) for name in ("served_loss", "excess_loss")}
+    judged = gather(windows, lambda w: w.stats.labels.rows)
+    moments = {
+        "served_loss": gather(
+            windows, lambda w: [w.stats.labels.served_loss, w.stats.labels.served_loss_variance]
+        ),
+        "excess_loss": gather(
+            windows, lambda w: [w.stats.labels.excess_loss, w.stats.labels.excess_loss_variance]
+        ),
+    }
     return {name: Track(own[:, :1], own[:, 1:], judged) for name, own in moments.items()}
 
 
 def outcome_tracks(windows: Sequence[Window]) -> dict[str, Track]:
     """Of the whole: the loss, and each output's bias in both directions."""
     rows = gather(windows, lambda window: window.labelled)
-    loss, bias = gather(windows, lambda window: [window.loss]), gather(windows, "bias")
+    loss, bias = gather(windows, lambda window: [window.loss]), gather(windows, lambda w: w.stats.labels.bias)
     return {
-        "loss": Track(loss, gather(windows, "loss_variance")[:, None], rows),
-        "bias": Track(np.c_[bias, -bias], np.tile(gather(windows, "bias_variance"), 2), rows),
+        "loss": Track(loss, gather(windows, lambda w: w.stats.labels.loss_variance)[:, None], rows),
+        "bias": Track(
+            np.c_[bias, -bias], np.tile(gather(windows, lambda w: w.stats.labels.bias_variance), 2), rows
+        ),
     }
 
 
@@ -65,9 +77,9 @@ def damage_tracks(
 ) -> dict[str, Track]:
     """By input column. Pairs with a column that is known to be broken are left out."""
     rows = gather(windows, lambda window: window.rows)
-    counts = gather(windows, lambda window: window.stats["counts"][:, [MISSING, NOVEL]])
+    counts = gather(windows, lambda window: window.stats.inputs.counts[:, [MISSING, NOVEL]])
     sound = ~np.isin(series.profile.pairs.partners, list(broken_columns))
-    odd, square, shuffled = (gather(windows, "pairs") * sound).swapaxes(0, 1)
+    odd, square, shuffled = (gather(windows, lambda w: w.stats.inputs.pairs) * sound).swapaxes(0, 1)
     # 1 if the column were shuffled; no verdict where even that would give no odd row.
     scale = shuffled.sum(axis=2)
     scale = np.where(scale * rows[:, None] >= 1, scale, np.nan)
@@ -76,7 +88,7 @@ def damage_tracks(
     return {
         "missing": share_track(counts[..., 0] / rows[:, None], rows),
         "novel": share_track(counts[..., 1] / rows[:, None], rows),
-        "stuck": share_track(gather(windows, lambda w: w.stats["commonest"][0]), rows),
+        "stuck": share_track(gather(windows, lambda w: w.stats.inputs.mode_fraction), rows),
         "odd": Track(odd.sum(axis=2) / scale, variance / scale**2, rows),
     }
 

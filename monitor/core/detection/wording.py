@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.core.blocks import show
+from monitor.core.data.windowing import Windowing
 from monitor.core.detection.evidence import Evidence, Signal
 from monitor.core.detection.signals import DAMAGE, as_share
 from monitor.core.detection.suspects import Suspect
 from monitor.core.incidents import Culprit, Finding
-from monitor.core.windowing import Windowing
 
 FADED = " That cost later faded."
 

@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from monitor.contracts import Check, Plugin, RunsOn
-from monitor.core.bins import VALUE_BINS
 from monitor.core.errors import InputError, NoVerdict, nearest
 from monitor.core.history import History, gather
 from monitor.core.incidents import Culprit, Finding
-from monitor.core.series import Series
-from monitor.core.window import Window
+from monitor.core.stats.bins import VALUE_BINS
+from monitor.core.stats.series import Series
+from monitor.core.stats.window import Window
 
 MIN_BIN_ROWS = 20
 
@@ -40,7 +40,7 @@ class Constraints(Check, frozen=True):
     tolerance: float = Field(0.15, ge=0, description="Allowed step the wrong way, of the full range.")
 
     def evaluate(self, history: History) -> list[Finding]:
-        windows = [window for window in history.usable() if "shap_size" in window.stats][-self.windows :]
+        windows = [window for window in history.usable() if window.stats.shap.rows][-self.windows :]
         if not windows:
             raise NoVerdict
         findings = []
@@ -56,7 +56,7 @@ class Constraints(Check, frozen=True):
     def _share(self, rule: Rule, windows: Sequence[Window], series: Series) -> str | None:
         if rule.max_share is None and rule.min_share is None:
             return None
-        sizes = gather(windows, lambda window: window.rows) @ gather(windows, "shap_size")
+        sizes = gather(windows, lambda window: window.rows) @ gather(windows, lambda w: w.stats.shap.size)
         share = sizes[_position(rule.feature, series.names)] / (sizes.sum() or 1)
         if rule.max_share is not None and share > rule.max_share:
             return f"carries {share:.1%} of the attribution, above its limit of {rule.max_share:.1%}"
@@ -70,8 +70,8 @@ class Constraints(Check, frozen=True):
         column = _position(rule.feature, [feature.name for feature in series.features])
         if series.features[column].levels is not None or series.baseline.outputs > 1:
             raise InputError("A direction needs a numeric feature, and a model with one output.")
-        counts = gather(windows, lambda window: window.stats["counts"][column, :VALUE_BINS])
-        means = gather(windows, lambda window: window.stats["shap_by_slot"][column, :VALUE_BINS])
+        counts = gather(windows, lambda window: window.stats.inputs.counts[column, :VALUE_BINS])
+        means = gather(windows, lambda window: window.stats.shap.by_slot[column, :VALUE_BINS])
         counts = counts * ~np.isnan(means)
         bins = np.flatnonzero(counts.sum(axis=0) >= MIN_BIN_ROWS)
         curve = np.nansum(means * counts, axis=0)[bins] / counts.sum(axis=0)[bins]

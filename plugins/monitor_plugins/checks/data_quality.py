@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check, RunsOn
-from monitor.core.bins import MISSING, NOVEL
 from monitor.core.errors import listed
 from monitor.core.history import History, big_enough, gather, run_start
 from monitor.core.incidents import Culprit, Finding, Incident
-from monitor.core.series import Series
-from monitor.core.window import Window
+from monitor.core.stats.bins import MISSING, NOVEL
+from monitor.core.stats.series import Series
+from monitor.core.stats.window import Window
 
 # The last windows are held against the worst of the earlier ones, less this share of outliers.
 OUTLIERS = 0.02
@@ -62,22 +62,24 @@ class DataQuality(Check, frozen=True):
 
     def _measures(self, windows: Sequence[Window], series: Series) -> list[Measure]:
         rows = gather(windows, lambda window: [window.rows])
-        counts = gather(windows, lambda window: window.stats["counts"][:, [MISSING, NOVEL]])
-        text, infinite = gather(windows, "unreadable"), gather(windows, "infinite")
+        counts = gather(windows, lambda window: window.stats.inputs.counts[:, [MISSING, NOVEL]])
+        text, infinite = gather(
+            windows, lambda w: (w.stats.inputs.unreadable, w.stats.inputs.infinite)
+        ).swapaxes(0, 1)
         category = np.array([feature.levels is not None for feature in series.features])
-        same = np.nan_to_num(gather(windows, lambda window: window.stats["commonest"][0]))
+        same = np.nan_to_num(gather(windows, lambda window: window.stats.inputs.mode_fraction))
         # A value that most rows share anyway, or that holds for whole windows, is not stuck.
         varies = series.profile.counts.max(axis=1) < 0.8 * series.profile.counts.sum(axis=1)
         varies &= np.quantile(same[[window.is_dated for window in windows]], 0.25, axis=0) < 0.6
-        repeats = gather(windows, lambda window: [window.stats.get("duplicates", 0)])
-        unscored = gather(windows, lambda window: [window.stats["unscored"]])
+        repeats = gather(windows, lambda window: [window.stats.duplicates])
+        unscored = gather(windows, lambda window: [window.stats.unscored])
         return [
             Measure("missing", (counts[..., 0] - text) / rows, self.min_share),
             Measure("type", text / rows, 0),
             Measure("infinite", infinite / rows, 0),
             Measure("unseen", counts[..., 1] * category / rows, self.min_share / 10),
             Measure("range", (counts[..., 1] - infinite) * ~category / rows, 2 * self.min_share),
-            Measure("stuck", (same >= 0.99) * same * varies, 0.5),
+            Measure("stuck", gather(windows, lambda w: w.stats.inputs.constant) * same * varies, 0.5),
             Measure("duplicates", np.minimum(repeats / rows, 1), 0.01, by_feature=False),
             Measure("unscored", unscored / rows, 0.01, by_feature=False),
         ]
@@ -129,7 +131,7 @@ def _judge(measure: Measure, windows: Sequence[Window], history: History) -> Fin
 
 def _summary(kind: str, evidence: dict[str, dict[str, float]], last: Window, since: str) -> str:
     name, *others = evidence["shares"]
-    examples = listed(value[:40] for value in last.stats["unseen"].get(name, [])[:3])
+    examples = listed(value[:40] for value in last.stats.inputs.unseen.get(name, [])[:3])
     summary = WORDS[kind].format(name=name, share=_percent(evidence["shares"][name]), examples=examples)
     # Only windows that are wholly stuck are measured, so there is no usual share to give.
     usual = "it usually varies" if kind == "stuck" else f"usually at most {_percent(evidence['usual'][name])}"

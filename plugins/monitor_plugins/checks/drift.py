@@ -1,17 +1,18 @@
 """Distributions that have moved away from the reference. It needs no labels, and pages nobody."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check, RunsOn
-from monitor.core.distances import DISTANCES, in_spreads
 from monitor.core.history import History, gather, run_start
 from monitor.core.incidents import Culprit, Finding
-from monitor.core.series import Series
-from monitor.core.window import Window
+from monitor.core.stats.distances import in_spreads
+from monitor.core.stats.series import Series
+from monitor.core.stats.window import Window
 
 # Each is about what a normal distribution gives when it moves by a third of its spread.
 LIMITS = {"psi": 0.1, "jensen_shannon": 0.135, "chi_square": 0.155, "ks": 0.13, "wasserstein": 0.33}
@@ -33,7 +34,7 @@ class Drift(Check, frozen=True):
 
     def evaluate(self, history: History) -> list[Finding]:
         series, incident = history.model, history.open.get("drift")
-        windows = [window for window in history.usable() if "shap_drift" in window.stats]
+        windows = [window for window in history.usable() if window.stats.shap.rows]
         if len(windows) < self.windows:
             return []
         inputs = [feature.name for feature in series.features]
@@ -45,7 +46,9 @@ class Drift(Check, frozen=True):
             still = incident and past[-CALM_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
             return [incident.as_finding()] if incident and still else []
         # Wasserstein distance of SHAP values is in the output's own units.
-        pull = np.nan_to_num(gather(windows[-self.windows :], "shap_drift")[..., -1].mean(axis=0))
+        pull = np.nan_to_num(
+            gather(windows[-self.windows :], lambda w: w.stats.shap.drift.wasserstein).mean(axis=0)
+        )
         weight = dict(zip(series.names, pull, strict=True))
         weight |= {f.name: pull[at] for f, at in zip(series.features, series.feature_of_column, strict=True)}
         # SHAP values also move with the columns that they interact with, so inputs speak first.
@@ -69,12 +72,11 @@ class Drift(Check, frozen=True):
 
     def _distances(self, windows: Sequence[Window], series: Series) -> np.ndarray:
         """(windows, inputs + SHAP values + predictions)."""
-        profile, which = series.profile, DISTANCES.index(self.distance)
         parts = []
-        sketches = {"input": profile.inputs, "shap": profile.shap, "prediction": profile.predictions}
-        for kind, sketch in sketches.items():
-            own = np.array([window.stats[f"{kind}_drift"][:, which] for window in windows])
-            parts.append(in_spreads(own, sketch) if self.distance == "wasserstein" else own)
+        for part in ("inputs", "shap", "predictions"):
+            values = np.array([attrgetter(f"stats.{part}.drift.{self.distance}")(w) for w in windows])
+            sketch = getattr(series.profile, part)
+            parts.append(in_spreads(values, sketch) if self.distance == "wasserstein" else values)
         return np.concatenate(parts, axis=1)
 
     def _bar(self, windows: Sequence[Window], series: Series) -> np.ndarray:
@@ -82,11 +84,11 @@ class Drift(Check, frozen=True):
         power = 1 if self.distance == "psi" else 2  # On this scale, independent parts add up.
 
         def chance(own: Sequence[Window]) -> np.ndarray:
-            rows = gather(own, lambda window: [min(window.rows, series.card["reference_rows"])])
+            rows = gather(own, lambda window: [min(window.rows, series.card.reference_rows)])
             return CHANCE_ROWS / rows * LIMITS[self.distance] ** power
 
         bar = (self.limit or LIMITS[self.distance]) ** power + chance(windows)
-        if reference := [window for window in series.reference if "shap_drift" in window.stats]:
+        if reference := [window for window in series.reference if window.stats.shap.rows]:
             beyond = np.nan_to_num(self._distances(reference, series)) ** power - chance(reference)
             bar = bar + 1.5 * np.maximum(beyond.max(axis=0), 0)
         return bar ** (1 / power)
@@ -99,7 +101,7 @@ def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:
     """
     counts = series.profile.counts
     both = [w for w in (*series.reference, *windows) if w.is_dated]
-    same = np.nan_to_num(gather(both, lambda window: window.stats["commonest"][0])) >= 0.99
+    same = gather(both, lambda window: window.stats.inputs.constant)
     columns = (same.mean(axis=0) > 0.75) & (counts.max(axis=1) < 0.99 * counts.sum(axis=1))
     features = np.isin(np.arange(len(series.names)), series.feature_of_column[columns])
     return np.r_[columns, features, np.zeros(len(series.profile.predictions), bool)]

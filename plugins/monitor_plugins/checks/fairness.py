@@ -7,9 +7,9 @@ from pydantic import Field
 
 from monitor.contracts import Check, RunsOn
 from monitor.core.errors import InputError
-from monitor.core.fairness import disparate_impact, equalized_odds, pool
 from monitor.core.history import History
 from monitor.core.incidents import Finding
+from monitor.core.stats.fairness import disparate_impact, equalized_odds, pool
 
 
 class Fairness(Check, frozen=True):
@@ -31,8 +31,8 @@ class Fairness(Check, frozen=True):
             raise InputError("fairness needs a classifier, and `favourable` to be one of its classes.")
         recent = history.windows[-self.windows :]
         labelled = [window for window in history.windows if window.labelled][-self.windows :]
-        impact = disparate_impact(pool(recent, self.column, "decided"), self.favourable)
-        odds = equalized_odds(pool(labelled, self.column, "confusion"), self.favourable)
+        impact = disparate_impact(pool(recent, self.column), self.favourable)
+        odds = equalized_odds(pool(labelled, self.column), self.favourable)
         findings = []
         for gap, limit, side, windows in (
             (impact, self.min_ratio, -1, recent),

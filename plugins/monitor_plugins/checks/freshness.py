@@ -10,7 +10,7 @@ from pydantic import Field
 from monitor.contracts import Check, Duration, RunsOn
 from monitor.core.history import History
 from monitor.core.incidents import Finding
-from monitor.core.window import MIN_ROWS, Window, more_than_a_few
+from monitor.core.stats.window import MIN_ROWS, Window, more_than_a_few
 
 SHORTEST_WAIT = timedelta(minutes=30)
 FIRST_LABELS = timedelta(days=45)

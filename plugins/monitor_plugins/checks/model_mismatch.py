@@ -1,12 +1,13 @@
 """The loaded model is not the one that served. This check is always on."""
 
+from datetime import datetime
 from typing import ClassVar
 
 from monitor.contracts import Check, RunsOn
 from monitor.core.errors import NoVerdict
-from monitor.core.history import History, run_start
+from monitor.core.history import History
 from monitor.core.incidents import Finding
-from monitor.core.window import more_than_a_few
+from monitor.core.stats.window import more_than_a_few
 
 
 class ModelMismatch(Check, frozen=True):
@@ -16,20 +17,23 @@ class ModelMismatch(Check, frozen=True):
 
     def evaluate(self, history: History) -> list[Finding]:
         # During a changeover the old model's last rows reach the new one.
-        windows = [w for w in history.windows if w.start != history.changeover]
-        windows = [window for window in windows if window.stats.get("compared", 0) >= 5]
+        windows = [
+            w for w in history.windows if w.start != history.changeover and w.stats.predictions.compared >= 5
+        ]
         if not windows or windows[-1] is not history.windows[-1]:
             raise NoVerdict
-        flags = [more_than_a_few(window.stats["mismatched"], window.stats["compared"]) for window in windows]
-        if not flags[-1]:
-            return [history.open["mismatch"].as_finding()] if history.open and flags[-2:-1] == [True] else []
-        onset = history.open["mismatch"].onset if history.open else run_start(windows, flags)
-        stats = windows[-1].stats
-        summary = (
-            f"The loaded model does not reproduce the logged prediction in "
-            f"{stats['mismatched'] / stats['compared']:.0%} of rows, since "
-            f"{history.windowing.show(onset)}: {stats['mismatch']}. Its attributions would be wrong. Check "
-            "that it is the version that served, and that features are logged as the model received them."
-        )
-        evidence = {name: stats[name] for name in ("mismatched", "compared")}
-        return [Finding("mismatch", "warning", summary, onset, evidence=evidence)]
+        stats = [window.stats.predictions for window in windows]
+
+        def describe(onset: datetime) -> Finding:
+            last, since = stats[-1], history.windowing.show(onset)
+            summary = (
+                "The loaded model does not reproduce the logged prediction in "
+                f"{last.mismatched / last.compared:.0%} of rows, since {since}: {last.mismatch}. Its "
+                "attributions would be wrong. Check that it is the version that served, and that features "
+                "are logged as the model received them."
+            )
+            evidence = {"mismatched": last.mismatched, "compared": last.compared}
+            return Finding("mismatch", "warning", summary, onset, evidence=evidence)
+
+        bad = [more_than_a_few(one.mismatched, one.compared) for one in stats]
+        return history.follow("mismatch", windows, bad, describe, ends=2)

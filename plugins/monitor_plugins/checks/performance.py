@@ -1,5 +1,7 @@
 """Limits on performance metrics, and lasting changes in them."""
 
+from datetime import datetime
+
 import numpy as np
 from pydantic import Field
 
@@ -7,9 +9,9 @@ from monitor.contracts import Check
 from monitor.core.blocks import show
 from monitor.core.detection.level_shifts import LevelShifts
 from monitor.core.detection.noise import Track
-from monitor.core.history import History, gather, run_start
+from monitor.core.history import History, gather
 from monitor.core.incidents import Finding
-from monitor.core.metrics import HIGHER_IS_BETTER, MetricName
+from monitor.core.stats.metrics import HIGHER_IS_BETTER, MetricName
 
 
 class Performance(Check, frozen=True):
@@ -24,25 +26,20 @@ class Performance(Check, frozen=True):
     def evaluate(self, history: History) -> list[Finding]:
         limits = [(name, limit, -1) for name, limit in self.min.items()]
         limits += [(name, limit, 1) for name, limit in self.max.items()]
-        found = [self._limit(history, *limit) for limit in limits]
-        return [finding for finding in [*found, *self._changes(history)] if finding]
+        return [found for limit in limits for found in self._limit(history, *limit)] + self._changes(history)
 
-    def _limit(self, history: History, metric: str, limit: float, side: int) -> Finding | None:
+    def _limit(self, history: History, metric: str, limit: float, side: int) -> list[Finding]:
         word = "above" if side > 0 else "below"
         key = f"{metric} {word}"
         windows = [w for w in history.usable(labels=True) if w.metrics.get(metric) is not None]
         broken = side * (gather(windows, lambda window: window.metrics[metric]) - limit) > 0
-        recent, incident = broken[-self.windows :], history.open.get(key)
-        if incident and not recent[-1:].all():
-            return incident.as_finding() if recent.any() else None
-        if not incident and recent.sum() < self.windows:
-            return None
-        onset = incident.onset if incident else run_start(windows, broken)
-        value = windows[-1].metrics[metric]
-        summary = (
-            f"{metric} is {value:.4g}, {word} its limit of {limit:g} since {history.windowing.show(onset)}."
-        )
-        return Finding(key, "critical", summary, onset, evidence={"value": value, "limit": limit})
+
+        def describe(onset: datetime) -> Finding:
+            value, since = windows[-1].metrics[metric], history.windowing.show(onset)
+            summary = f"{metric} is {value:.4g}, {word} its limit of {limit:g} since {since}."
+            return Finding(key, "critical", summary, onset, evidence={"value": value, "limit": limit})
+
+        return history.follow(key, windows, broken, describe, self.windows, self.windows)
 
     def _changes(self, history: History) -> list[Finding]:
         watched = self.watch or history.model.baseline.loss.headline_metrics[:1]

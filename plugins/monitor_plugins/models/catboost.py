@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
+from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
-from monitor.core.inputs import Inputs
 from monitor.core.losses import Link
 from monitor.core.model import Model
 from monitor.core.trees.form import LEAF, Ensemble, Tree

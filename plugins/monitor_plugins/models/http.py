@@ -7,9 +7,9 @@ import httpx
 from pydantic import Field, SecretStr
 
 from monitor.contracts import Duration, HttpUrl, ModelContext, ModelLoader
-from monitor.core.black_box import black_box
+from monitor.core.attribution.black_box import black_box
 from monitor.core.blocks import to_json
-from monitor.core.inputs import Inputs
+from monitor.core.data.inputs import Inputs
 from monitor.core.model import Model
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
-from monitor.core.black_box import LINK_OF_TASK
+from monitor.core.attribution.black_box import LINK_OF_TASK
+from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
-from monitor.core.inputs import Inputs
 from monitor.core.losses import Link
 from monitor.core.model import Levels, Model
 from monitor.core.trees.form import LEAF, Ensemble, Tree

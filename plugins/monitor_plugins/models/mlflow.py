@@ -13,9 +13,9 @@ from typing import Any
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from monitor.contracts import ModelContext, ModelLoader, require
-from monitor.core.black_box import black_box
+from monitor.core.attribution.black_box import black_box
+from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
-from monitor.core.inputs import Inputs
 from monitor.core.model import Model
 from monitor_plugins.models.sklearn import require_trusted
 

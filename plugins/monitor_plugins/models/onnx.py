@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
-from monitor.core.black_box import black_box
-from monitor.core.inputs import Inputs
+from monitor.core.attribution.black_box import black_box
+from monitor.core.data.inputs import Inputs
 from monitor.core.model import Model, numeric_columns
 
 TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32}

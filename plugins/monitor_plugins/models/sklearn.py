@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
-from monitor.core.black_box import adopt_black_box
+from monitor.core.attribution.black_box import adopt_black_box
+from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError, listed
-from monitor.core.inputs import Inputs
 from monitor.core.losses import Link
 from monitor.core.model import Linear, Model, numeric_columns
 from monitor.core.trees.form import LEAF, Ensemble, Tree

@@ -15,9 +15,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
 from monitor.contracts import ModelContext
-from monitor.core.inputs import Feature, Inputs, dense, encode
+from monitor.core.data.inputs import Feature, Inputs, dense, encode
+from monitor.core.data.values import table_of
 from monitor.core.model import Levels, Model
-from monitor.core.values import table_of
 
 MIXED = -1
 

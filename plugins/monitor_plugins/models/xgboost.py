@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
+from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
-from monitor.core.inputs import Inputs
 from monitor.core.losses import Link
 from monitor.core.model import Levels, Linear, Model
 from monitor.core.trees.form import Ensemble, Tree

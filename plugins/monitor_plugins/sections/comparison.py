@@ -8,12 +8,12 @@ import numpy as np
 
 from monitor.contracts import Section
 from monitor.core import charts as c
-from monitor.core.attribution import Attributor
+from monitor.core.attribution.attributor import Attributor
 from monitor.core.blocks import Block, Chart, Table
+from monitor.core.data.inputs import Inputs, encode
 from monitor.core.errors import NotApplicable
-from monitor.core.inputs import Inputs, encode
-from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
 from monitor_plugins.sections.probing import grid_of, ice, permutation_importance, scaled, some
 
 COLUMNS = 8

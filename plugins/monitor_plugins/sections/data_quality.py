@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Section
-from monitor.core.bins import MISSING, NOVEL
 from monitor.core.blocks import Block, Table, Text
-from monitor.core.figures import by_time
-from monitor.core.view import View
-from monitor.core.window import Window
+from monitor.core.presentation import by_time
+from monitor.core.presentation.view import View
+from monitor.core.stats.bins import MISSING, NOVEL
+from monitor.core.stats.window import Window
 
 KINDS = ("missing", "new or out of range", "text", "infinite")
 
@@ -33,12 +33,9 @@ class DataQuality(Section, frozen=True):
             rows = [[features[at].name, *(f"{s:.2%}" for s in (usual[0, at], *now[:, at]))] for at in listed]
             shares = Table(header, rows, "Shares of rows")
 
-        def total(stat: str) -> int:
-            return sum(window.stats.get(stat, 0) for window in windows)
-
         counts = (
-            f"Ids that came more than once: {total('duplicates'):,}. "
-            f"Rows that the model could not score: {total('unscored'):,}. "
+            f"Ids that came more than once: {sum(w.stats.duplicates for w in windows):,}. "
+            f"Rows that the model could not score: {sum(w.stats.unscored for w in windows):,}. "
             f"Labels still waiting for their prediction: {view.status.early_labels:,}."
         )
         return [shares, Text(counts), by_time.volume(view)]
@@ -47,12 +44,7 @@ class DataQuality(Section, frozen=True):
 def _shares(windows: Sequence[Window], columns: int) -> np.ndarray:
     """(KINDS, columns)."""
     total = np.zeros((4, columns))
-    for stats in (window.stats for window in windows):
-        text, infinite = stats["unreadable"], stats["infinite"]
-        total += [
-            stats["counts"][:, MISSING] - text,
-            np.maximum(stats["counts"][:, NOVEL] - infinite, 0),
-            text,
-            infinite,
-        ]
+    for stats in (window.stats.inputs for window in windows):
+        novel = np.maximum(stats.counts[:, NOVEL] - stats.infinite, 0)
+        total += [stats.counts[:, MISSING] - stats.unreadable, novel, stats.unreadable, stats.infinite]
     return total / max(sum(window.rows for window in windows), 1)

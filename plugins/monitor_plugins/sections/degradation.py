@@ -12,8 +12,8 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Text, show
 from monitor.core.errors import NotApplicable
-from monitor.core.view import View
-from monitor.core.window import pooled
+from monitor.core.presentation.view import View
+from monitor.core.stats.window import pooled
 
 MIN_POINTS = 10
 FURTHEST_DAYS = 3650

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from monitor.contracts import Section
 from monitor.core import charts as c
-from monitor.core.bins import SLOTS
 from monitor.core.blocks import Block, Chart
-from monitor.core.figures.by_value import groups_of
-from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.presentation.by_value import groups_of
+from monitor.core.presentation.view import View
+from monitor.core.stats.bins import SLOTS
+from monitor.core.stats.rows import Rows
 
 DOTS = 400
 CANDIDATES = 30

@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Section
-from monitor.core import distances
-from monitor.core.bins import count_slots
 from monitor.core.blocks import Block, Chart, Table, Text
-from monitor.core.figures import by_value
-from monitor.core.series import one_number
-from monitor.core.view import View
+from monitor.core.presentation import by_value
+from monitor.core.presentation.view import View
+from monitor.core.stats import distances
+from monitor.core.stats.bins import count_slots
+from monitor.core.stats.series import one_number
 
 HEADER = ("feature", "effect on output", "PSI", "Jensen-Shannon", "chi-square (V)", "KS", "Wasserstein")
 

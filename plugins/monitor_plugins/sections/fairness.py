@@ -10,19 +10,16 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Heading, Table
 from monitor.core.errors import NotApplicable
-from monitor.core.fairness import disparate_impact, equalized_odds, pool
-from monitor.core.metrics import decision_metrics
-from monitor.core.view import View
-from monitor.core.window import of_group, pooled
+from monitor.core.presentation.view import View
+from monitor.core.stats.fairness import disparate_impact, equalized_odds, pool
+from monitor.core.stats.metrics import decision_metrics
+from monitor.core.stats.window import of_group, pooled
 
 POINTS = 12
-# By the statistic that each is measured from.
 GAPS = {
-    "decided": (
-        disparate_impact,
-        "The lowest group's rate over the highest's; 1 is even, and under 0.8 is the usual concern.",
-    ),
-    "confusion": (equalized_odds, "The widest gap between groups in true or false positive rate; 0 is even."),
+    disparate_impact: "The lowest group's rate over the highest's; 1 is even, "
+    "and under 0.8 is the usual concern.",
+    equalized_odds: "The widest gap between groups in true or false positive rate; 0 is even.",
 }
 
 
@@ -43,17 +40,13 @@ class Fairness(Section, frozen=True):
 
     def _groups(self, view: View, column: str) -> Table:
         windows, classes = view.after.windows, view.series.labels.classes
-        decided = pool(windows, column, "decided")
-        confusion = pool(windows, column, "confusion")
         body = []
-        for value in sorted({value for window in windows for value in window.groups.get(column, {})}):
+        for value, (decided, confusion) in sorted(pool(windows, column).items()):
             own = of_group(windows, column, value)
             figures = [pooled(own, "mae"), pooled(own, "rmse")]
             if classes:
-                favoured = (
-                    decided[value][self.favourable] / decided[value].sum() if value in decided else None
-                )
-                rates = decision_metrics(confusion[value]) if value in confusion else {}
+                favoured = decided[self.favourable] / decided.sum() if decided.size else None
+                rates = decision_metrics(confusion) if confusion.size else {}
                 figures = [favoured, *map(rates.get, ("accuracy", "fpr", "fnr"))]
             body.append([value, sum(window.rows for window in own), pooled(own, "loss"), *figures])
         names = (
@@ -67,10 +60,10 @@ class Fairness(Section, frozen=True):
         windows = view.after.windows
         parts = np.array_split(np.arange(len(windows)), min(POINTS, len(windows)))
         stretches = [windows[part[0] : part[-1] + 1] for part in parts]
-        for stat, (measure, meaning) in GAPS.items():
-            found = {own[0].start: measure(pool(own, column, stat), self.favourable) for own in stretches}
+        for measure, meaning in GAPS.items():
+            found = {own[0].start: measure(pool(own, column), self.favourable) for own in stretches}
             gaps = {start: gap for start, gap in found.items() if gap}
-            whole = measure(pool(windows, column, stat), self.favourable)
+            whole = measure(pool(windows, column), self.favourable)
             if not (gaps and whole):
                 continue
             figures = {key: [getattr(gap, key) for gap in gaps.values()] for key in ("value", "low", "high")}

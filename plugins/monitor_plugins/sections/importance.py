@@ -10,9 +10,9 @@ from monitor.contracts import Section
 from monitor.core import charts
 from monitor.core.blocks import Block, Chart, Text
 from monitor.core.errors import NotApplicable
-from monitor.core.metrics import per_class
-from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.presentation.view import View
+from monitor.core.stats.metrics import per_class
+from monitor.core.stats.rows import Rows
 from monitor_plugins.sections.probing import design, permutation_importance, scaled, some
 
 CANDIDATES = 25

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Table, Text
-from monitor.core.figures import tables
-from monitor.core.view import View
+from monitor.core.presentation import tables
+from monitor.core.presentation.view import View
 
 
 class Incidents(Section, frozen=True):

@@ -10,9 +10,10 @@ from sklearn.linear_model import Ridge
 from monitor.contracts import Section
 from monitor.core import charts
 from monitor.core.blocks import Block, Chart, Text, show
-from monitor.core.row_story import story_blocks, tell
-from monitor.core.rows import ID, Rows
-from monitor.core.view import View
+from monitor.core.data.tables import ID
+from monitor.core.presentation.row_story import story_blocks, tell
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
 
 NEIGHBOURS, COLUMNS = 2000, 10
 

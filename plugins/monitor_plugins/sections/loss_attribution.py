@@ -7,8 +7,8 @@ import numpy as np
 from monitor.contracts import Section
 from monitor.core.blocks import Block
 from monitor.core.errors import NotApplicable
-from monitor.core.figures import by_time
-from monitor.core.view import View
+from monitor.core.presentation import by_time
+from monitor.core.presentation.view import View
 
 
 class LossAttribution(Section, frozen=True):

@@ -5,7 +5,7 @@ from typing import ClassVar
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Table
 from monitor.core.errors import listed
-from monitor.core.view import View
+from monitor.core.presentation.view import View
 
 
 class ModelCard(Section, frozen=True):
@@ -16,7 +16,7 @@ class ModelCard(Section, frozen=True):
         categories = sum(feature.levels is not None for feature in series.features)
         cap, classes = view.settings["explain_rows"], series.labels.classes
         facts = {
-            "model": card["description"],
+            "model": card.description,
             "version": series.version,
             "task": view.settings["task"],
             "classes": classes and listed(name or "any other" for name in classes),
@@ -25,12 +25,12 @@ class ModelCard(Section, frozen=True):
                 f"{listed(f.name for f in series.features)}"
             ),
             "loss": series.baseline.loss.title,
-            "attribution": f"sampled, because {card['why_sampled']}" if card["why_sampled"] else "exact",
+            "attribution": card.exactness,
             "rows explained": cap and f"at most {cap:,} a window",
-            "surrogate's fidelity": card["fidelity"] is not None
-            and f"R2 of {card['fidelity']:.3f} on held-out rows",
+            "surrogate's fidelity": card.fidelity is not None
+            and f"R2 of {card.fidelity:.3f} on held-out rows",
             "reference": (
-                f"{card['reference_rows']:,} rows, "
+                f"{card.reference_rows:,} rows, "
                 f"of which {len(series.baseline.background):,} are the background"
             ),
             "windows": f"{view.settings['window']} in {view.windowing.zone.key}",

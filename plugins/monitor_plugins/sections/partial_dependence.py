@@ -9,7 +9,7 @@ from pydantic import Field
 from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart
-from monitor.core.view import View
+from monitor.core.presentation.view import View
 from monitor_plugins.sections.probing import grid_of, ice, some, with_column
 
 ROWS = 400

@@ -9,10 +9,10 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table, Text
 from monitor.core.errors import NotApplicable
-from monitor.core.metrics import Metrics, decision_metrics, roc_counts
-from monitor.core.rows import Rows
-from monitor.core.view import Period, View
-from monitor.core.window import pooled
+from monitor.core.presentation.view import Period, View
+from monitor.core.stats.metrics import Metrics, decision_metrics, roc_counts
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.window import counts, pooled
 
 MAX_CLASSES = 12
 SAMPLED = (
@@ -48,12 +48,12 @@ class Performance(Section, frozen=True):
 
 
 def _confusion(period: Period, classes: Sequence[str | None]) -> Chart:
-    counts = np.sum([w.stats["confusion"] for w in period.windows if "confusion" in w.stats], axis=0)
-    shown = np.sort(np.argsort(-counts.sum(axis=1))[:MAX_CLASSES])
+    matrix = counts(period.windows).confusion
+    shown = np.sort(np.argsort(-matrix.sum(axis=1))[:MAX_CLASSES])
     names = [classes[at] or "other" for at in shown]
     actual = [f"is {name}" for name in names]
     predicted = [f"predicted {name}" for name in names]
-    spec = c.matrix(actual, predicted, counts[np.ix_(shown, shown)], "rows")
+    spec = c.matrix(actual, predicted, matrix[np.ix_(shown, shown)], "rows")
     return Chart(f"Confusion matrix, {period.name}", spec, half=len(names) <= 4)
 
 
@@ -63,8 +63,8 @@ def _metrics(view: View, period: Period) -> Metrics:
     found = view.metrics(loss.prediction(rows.explained.output), rows)
     exact = {name: pooled(period.totals, name) for name in ("loss", "log_loss", "mse", "mae")}
     exact["rmse"] = exact["mse"] and exact["mse"] ** 0.5
-    if matrices := [window.stats["confusion"] for window in period.windows if "confusion" in window.stats]:
-        exact |= decision_metrics(np.sum(matrices, axis=0))
+    if (matrix := counts(period.windows).confusion).size:
+        exact |= decision_metrics(matrix)
     return {"loss": exact["loss"]} | {name: exact.get(name, value) for name, value in found.items()}
 
 

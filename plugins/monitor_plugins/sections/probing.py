@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.core.attribution import Attributor
+from monitor.core.attribution.attributor import Attributor
 from monitor.core.blocks import show
-from monitor.core.inputs import Inputs
-from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.data.inputs import Inputs
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
 
 GRID_POINTS = 12
 

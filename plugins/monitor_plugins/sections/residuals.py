@@ -8,10 +8,10 @@ from pydantic import Field
 from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart
-from monitor.core.figures import by_value, tables
-from monitor.core.rows import Rows
-from monitor.core.view import View
-from monitor.core.windowing import from_micros
+from monitor.core.data.windowing import from_micros
+from monitor.core.presentation import by_value, tables
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
 
 UNIT = "actual less predicted"
 

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Table, Text
-from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
 from monitor_plugins.sections.probing import grid_of, ice, mean_loss, some, with_column
 
 ROWS = 1000

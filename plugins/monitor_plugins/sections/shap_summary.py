@@ -10,8 +10,8 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Text
 from monitor.core.errors import NotApplicable
-from monitor.core.rows import Rows
-from monitor.core.view import View
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
 
 DOTS = 250
 

@@ -8,8 +8,8 @@ import numpy as np
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Facts, Text, show
 from monitor.core.incidents import Incident
-from monitor.core.view import View
-from monitor.core.window import pooled
+from monitor.core.presentation.view import View
+from monitor.core.stats.window import pooled
 
 
 class Summary(Section, frozen=True):

@@ -13,9 +13,9 @@ from sklearn.tree import DecisionTreeRegressor
 from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Heading, Table, Text, show
+from monitor.core.data.inputs import Inputs
 from monitor.core.errors import NotApplicable
-from monitor.core.inputs import Inputs
-from monitor.core.view import View
+from monitor.core.presentation.view import View
 from monitor_plugins.sections.probing import design, r2
 
 COLUMNS, RULES, CURVES = 12, 8, 4

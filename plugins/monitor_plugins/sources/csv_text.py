@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from monitor.contracts import Request
+from monitor.core.data.inputs import require_columns
+from monitor.core.data.values import match_names
 from monitor.core.errors import InputError
-from monitor.core.inputs import require_columns
-from monitor.core.values import match_names
 from monitor_plugins.sources.lines import last_line_end
 
 DELIMITERS = ",;\t|"

@@ -16,9 +16,9 @@ from fsspec.utils import infer_compression
 from pydantic import Field, field_validator
 
 from monitor.contracts import Batch, Location, Request, Source, require
+from monitor.core.data.inputs import require_columns
+from monitor.core.data.values import match_names
 from monitor.core.errors import InputError, describe
-from monitor.core.inputs import require_columns
-from monitor.core.values import match_names
 from monitor_plugins.sources.csv_text import CsvText
 from monitor_plugins.sources.lines import JsonLines, read_lines
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import Field
 
 from monitor.contracts import Batch, Duration, Request, Source, require
+from monitor.core.data.values import parse_records
 from monitor.core.errors import InputError
-from monitor.core.values import parse_records
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from monitor.contracts import Batch
+from monitor.core.data.values import parse_records
 from monitor.core.errors import InputError
-from monitor.core.values import parse_records
 
 BLOCK_BYTES = 8 << 20
 MAX_RECORD_BYTES = 16 << 20

@@ -13,9 +13,9 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from monitor.contracts import Batch, Duration, Request, Source, database_url, require
+from monitor.core.data.inputs import require_columns
+from monitor.core.data.values import array_of, match_names
 from monitor.core.errors import InputError
-from monitor.core.inputs import require_columns
-from monitor.core.values import array_of, match_names
 
 # Python rows take ten times the room of Arrow's.
 FETCH_ROWS = 20_000

@@ -1,0 +1,255 @@
+"""What monitor.yaml may hold."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, StrictInt, field_validator, model_validator
+
+from monitor.config.crontab import next_run
+from monitor.contracts import Duration, Location, Task, database_url
+from monitor.core.data.windowing import Windowing
+from monitor.core.errors import InputError, nearest
+from monitor.core.incidents import Severity
+
+DEFAULT_CHECKS = (
+    "loss_attribution",
+    "segments",
+    "performance",
+    "data_quality",
+    "drift",
+    "estimated_performance",
+    "freshness",
+)
+DEFAULT_SECTIONS = (
+    "summary",
+    "incidents",
+    "loss_attribution",
+    "performance",
+    "drift",
+    "data_quality",
+    "model_card",
+)
+VERSION = "{version}"
+Label = str | bool | int | float
+Format = Literal["html", "md", "docx"]
+
+
+class Strict(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
+    pass
+
+
+class Typed(BaseModel, frozen=True):
+    """Settings that may be written as their `type` alone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+
+class PluginSettings(Typed, frozen=True, extra="allow"):
+    """A plugin's name and options. Only commands that need the plugin import and validate it."""
+
+    type: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    def as_text(self) -> str:
+        return json.dumps([self.type, self.options], sort_keys=True, default=str)
+
+
+class CheckSettings(PluginSettings, frozen=True):
+    name: str | None = None  # tells two checks of one type apart
+
+
+class NotifySettings(PluginSettings, frozen=True):
+    name: str | None = None
+    monitors: list[str] | None = None
+    min_severity: Severity = "warning"
+
+
+class Columns(Strict, frozen=True, coerce_numbers_to_str=True):
+    id: str | None = "id"
+    time: str = "timestamp"
+    prediction: str | list[str] | None = None
+    label: str = "label"
+    label_time: str | None = None
+    weight: str | None = None
+    version: str | None = None
+    features: str | None = None  # one column that holds the features as a JSON object
+    ignore: list[str] = []
+
+    @property
+    def predictions(self) -> list[str]:
+        return [self.prediction] if isinstance(self.prediction, str) else self.prediction or []
+
+    @property
+    def reserved(self) -> set[str | None]:
+        """Columns that are no features."""
+        named = {self.id, self.time, self.label, self.label_time, self.weight, self.version}
+        return {*named, self.features, *self.predictions, *self.ignore}
+
+
+class MonitorSettings(Strict, frozen=True):
+    name: str = Field(pattern=r"^\w[\w.-]{0,99}$")
+    task: Task
+    predictions: PluginSettings
+    model: PluginSettings | None = None
+    reference: PluginSettings | None = None
+    labels: PluginSettings | None = None
+    columns: Columns = Columns()
+    window: Duration = timedelta(days=1)
+    every: Duration = timedelta(minutes=1)
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    time_format: str | None = None
+    positive_label: Label | None = None
+    classes: list[Label] | None = None
+    features: list[str] | None = None
+    categories: dict[str, list[Label]] = {}
+    feature_groups: dict[str, list[str]] = {}
+    loss: str | None = None
+    threshold: float = Field(0.5, gt=0, lt=1)
+    quantile: float = Field(0.5, gt=0, lt=1)
+    power: float = Field(1.5, gt=1, lt=2)
+    segments: list[str] = []
+    checks: list[CheckSettings] = [CheckSettings(type=name) for name in DEFAULT_CHECKS]
+    challengers: dict[str, PluginSettings] = {}
+    background_rows: int = Field(1000, ge=1, le=20_000)
+    explain_rows: int | None = Field(None, ge=30)
+    memory_mib: int = Field(512, ge=0)
+    keep_rows: Annotated[StrictInt, Field(ge=1)] | Duration | None = None
+
+    @property
+    def windowing(self) -> Windowing:
+        return Windowing(self.window, self.timezone)
+
+    @property
+    def model_per_version(self) -> bool:
+        """Whether each version has a model of its own: a file named after it, or a surrogate."""
+        return bool(self.columns.version) and (not self.model or VERSION in self.model.as_text())
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.window.microseconds or self.window > timedelta(days=366):
+            raise ValueError("window must be a whole number of seconds, and at most 366d")
+        if self.model is None and not self.columns.predictions:
+            raise ValueError("with no model, columns.prediction must name the logged prediction")
+        if self.labels and self.columns.id is None:
+            raise ValueError("labels are joined by id, so columns.id must name a column")
+        _require_distinct([check.name or check.type for check in self.checks], "checks")
+        return self
+
+
+def _valid_cron(line: str) -> str:
+    next_run(line, datetime.now(UTC))
+    return line
+
+
+class ReportSettings(Strict, frozen=True):
+    monitor: str
+    cron: Annotated[str, AfterValidator(_valid_cron)]
+    timezone: ZoneInfo | None = None
+    format: Format = "html"
+    to: Location | None = None
+    storage_options: dict[str, Any] = Field({}, repr=False)
+    notify: list[str] = []
+    period: Duration = timedelta(days=7)
+    sections: list[PluginSettings] = [PluginSettings(type=name) for name in DEFAULT_SECTIONS]
+    template: Location | None = None
+
+    @model_validator(mode="after")
+    def _goes_somewhere(self) -> Self:
+        if not (self.to or self.notify):
+            raise ValueError("a report needs `to` (a folder) or `notify` (names of notifiers)")
+        return self
+
+
+class Tokens(Strict, frozen=True):
+    read: Annotated[SecretStr, Field(min_length=16)] | None = None
+    write: Annotated[SecretStr, Field(min_length=16)] | None = None
+
+
+class Executor(Typed, Strict, frozen=True):
+    type: Literal["threads", "dask"] = "threads"
+    threads: int | None = Field(None, ge=1)
+    address: str | None = None
+
+
+class Settings(Strict, frozen=True):
+    monitors: list[MonitorSettings] = Field(min_length=1)
+    database: Annotated[SecretStr, AfterValidator(database_url)] = Field(
+        SecretStr("sqlite:///monitor.db"), validate_default=True
+    )
+    listen: str = "127.0.0.1:9464"
+    public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+/?$")
+    tokens: Tokens = Tokens()
+    timezone: ZoneInfo | None = None
+    executor: Executor = Executor()
+    notify: list[NotifySettings] = [NotifySettings(type="log")]
+    reports: list[ReportSettings] = []
+    folder: Path = Field(default_factory=Path.cwd)  # set by the loader
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    @property
+    def url(self) -> str:
+        return (self.public_url or f"http://{self.listen}").rstrip("/")
+
+    @property
+    def routes(self) -> dict[str, NotifySettings]:
+        """Notifiers by name. Unnamed ones of one type are `webhook`, `webhook-2` and so on."""
+        routes: dict[str, NotifySettings] = {}
+        for route in self.notify:
+            alike = sum(other.type == route.type and not other.name for other in routes.values())
+            routes[route.name or (f"{route.type}-{alike + 1}" if alike else route.type)] = route
+        return routes
+
+    def monitor(self, name: str) -> MonitorSettings:
+        for monitor in self.monitors:
+            if monitor.name == name:
+                return monitor
+        raise InputError(f'No monitor "{name}". {nearest(name, (m.name for m in self.monitors))}')
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hand_down_timezone(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("timezone"):
+            for monitor in values.get("monitors") or ():
+                if isinstance(monitor, dict):
+                    monitor.setdefault("timezone", values["timezone"])
+        return values
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, listen: str) -> str:
+        match = re.fullmatch(r"[^\s/]+:(\d+)", listen)
+        if not match or int(match[1]) > 65_535:
+            raise ValueError("write a host and a port, such as 127.0.0.1:9464")
+        return listen
+
+    @model_validator(mode="after")
+    def _names_refer_to_something(self) -> Self:
+        _require_distinct([monitor.name for monitor in self.monitors], "monitors")
+        _require_distinct([route.name for route in self.notify if route.name], "notifiers")
+        routed = [name for route in self.notify for name in route.monitors or ()]
+        for name in (*routed, *(report.monitor for report in self.reports)):
+            self.monitor(name)
+        for name in (name for report in self.reports for name in report.notify):
+            if name not in self.routes:
+                raise ValueError(f'no notifier "{name}"; there are: {", ".join(self.routes)}')
+        return self
+
+
+def _require_distinct(names: list[str], what: str) -> None:
+    twice = [name for name in names if names.count(name) > 1]
+    if twice:
+        raise ValueError(f'two {what} are called "{twice[0]}"; give each its own `name`')

@@ -1,0 +1,1 @@
+"""Values, times, labels and windows, read the same way whatever the source."""

@@ -1,0 +1,65 @@
+"""Arrow tables of stored rows and labels."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.core.data.values import as_numbers, as_text
+
+# Columns that the store adds to what a source gave. TIME is microseconds since 1970.
+ID, TIME, LABEL = "__id", "__time", "__label"
+
+
+def latest_per_id(table: pa.Table) -> np.ndarray:
+    """Positions, in order, of the row that stands for each id: the latest by TIME, then the last."""
+    codes = np.asarray(table[ID].combine_chunks().dictionary_encode().indices)
+    if not len(codes) or codes.max() == len(codes) - 1:
+        return np.arange(len(codes))
+    order = np.lexsort((np.asarray(table[TIME]), codes))
+    return np.sort(order[np.r_[np.diff(codes[order]) != 0, True]])
+
+
+def equal_rows(first: pa.Table, second: pa.Table) -> np.ndarray:
+    """Flags by row, for tables of one schema and length. Missing equals missing."""
+    same = np.ones(len(first), bool)
+    for a, b in zip(first.columns, second.columns, strict=True):
+        if pa.types.is_nested(a.type):
+            same &= np.array([x == y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], bool)
+        elif not pa.types.is_null(a.type):
+            absent = pc.and_(pc.is_null(a, nan_is_null=True), pc.is_null(b, nan_is_null=True))
+            same &= np.asarray(pc.or_(absent, pc.equal(a, b).fill_null(False)))
+    return same
+
+
+def by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key with its positions, in order."""
+    order = np.argsort(keys, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+        yield int(keys[rows[0]]), rows
+
+
+def split(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
+    for key, rows in by_key(keys):
+        together = rows[-1] - rows[0] == len(rows) - 1
+        yield key, table.slice(rows[0], len(rows)) if together else table.take(rows)
+
+
+def logged_predictions(table: pa.Table, columns: Sequence[str], outputs: int) -> np.ndarray:
+    """(rows, outputs), NaN where absent. From one column per class, or one that holds lists."""
+    logged = np.full((len(table), max(outputs, len(columns))), np.nan)
+    for index, name in enumerate(columns):
+        if name not in table.column_names:
+            continue
+        column = table[name]
+        if len(columns) > 1 or not (pa.types.is_nested(column.type) or outputs > 1):
+            logged[:, index] = as_numbers(column)[0]
+            continue
+        if not pa.types.is_nested(column.type):  # As text: "[0.2, 0.5, 0.3]".
+            column = pc.split_pattern(pc.utf8_trim(as_text(column), "[]{} "), ",")
+        classes = max(outputs, 2)
+        whole = np.asarray(pc.equal(pc.list_value_length(column), classes).fill_null(False))
+        values = as_numbers(pc.list_flatten(column.filter(whole)))[0]
+        logged[whole] = values.reshape(-1, classes)[:, -outputs:]
+    return logged[:, -outputs:]

@@ -1,1 +1,0 @@
-"""The charts and tables that dashboard pages and report sections share."""

@@ -1,0 +1,109 @@
+"""Charts of one input column, by its categories or ranges, before and after."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from monitor.core import charts as c
+from monitor.core.blocks import Block, Chart, show
+from monitor.core.data.inputs import Inputs
+from monitor.core.presentation.view import View
+from monitor.core.stats.rows import Rows
+
+Groups = tuple[list[str], list[np.ndarray]]  # their names, and for each sample its rows' positions
+MIN_BAR_ROWS = 5
+
+
+def close_up(view: View, column: int) -> list[Block]:
+    """Its values, what the model makes of them, and what then happened."""
+    name = view.series.features[column].name
+    owner = view.series.feature_of_column[column]
+    periods = view.periods()
+    pushes = [rows.explained.shap[:, owner, view.focus] for _, rows in periods]
+    values = bars(column, periods, None, "share of rows")
+    response = bars(column, periods, pushes, f"SHAP value ({view.output_unit})")
+    charts = [
+        (
+            f"Values of {name}",
+            values,
+            "A changed unit moves the whole hump; swapped categories trade heights.",
+        ),
+        (f"The model's response to {name}", response, "How far each value pushes the prediction."),
+    ]
+    if labelled := [(period, rows[rows.has_label]) for period, rows in periods if rows.has_label.any()]:
+        residual = view.series.baseline.loss.residual
+        errors = [residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled]
+        share = bars(column, labelled, [view.shares(rows)[:, owner] for _, rows in labelled], "mean share")
+        error = bars(column, labelled, errors, "actual less predicted")
+        charts += [
+            (f"Share of the loss, by {name}", share, "Above zero, this value makes predictions worse."),
+            (f"Error, by {name}", error, "Near zero while the value means what the model learnt."),
+        ]
+    return [Chart(*chart, half=True) for chart in charts]
+
+
+def bars(
+    column: int, periods: Sequence[tuple[str, Rows]], values: Sequence[np.ndarray] | None, unit: str
+) -> c.Spec:
+    """By the column's value and period: the share of rows, or the mean of `values`."""
+    names, places = groups_of([rows.inputs for _, rows in periods], column)
+    counts = [np.bincount(own, minlength=len(names)) for own in places]
+    used = np.flatnonzero(np.sum(counts, axis=0))
+    groups = [names[at] for at in used]
+    parts = []
+    for index, (period, rows) in enumerate(periods):
+        if values is None:
+            height = counts[index] / len(rows)
+        else:
+            sums = np.bincount(places[index], values[index], len(names))
+            height = sums / np.where(counts[index] >= MIN_BAR_ROWS, counts[index], np.nan)
+        parts.append(c.data(group=groups, value=height[used], period=period, rows=counts[index][used]))
+    bar = c.mark(
+        "bar",
+        c.together(*parts),
+        x=c.category("group", axis={"labelAngle": -40, "labelLimit": 80}, scale={"domain": groups}),
+        xOffset=c.category("period"),
+        y=c.number("value", unit, zero=True, axis={"format": ".0%"} if values is None else {}),
+        color=c.category("period"),
+    )
+    return c.layers(bar, height=170)
+
+
+def groups_of(samples: Sequence[Inputs], column: int, most: int = 12) -> Groups:
+    """A column's categories or ranges, shared by all samples."""
+    values = [sample.values(column) for sample in samples]
+    return _ranges(values, most) if samples[0].features[column].levels is None else _categories(values, most)
+
+
+def _categories(values: list[np.ndarray], most: int) -> Groups:
+    texts = [np.array(["(missing)" if value != value else str(value) for value in own]) for own in values]
+    found, counts = np.unique(np.concatenate(texts), return_counts=True)
+    names = found[np.argsort(-counts, kind="stable")[:most]].tolist()
+    position = {name: at for at, name in enumerate(names)}
+    return [*names, "(other)"], [np.array([position.get(text, len(names)) for text in own]) for own in texts]
+
+
+def _ranges(values: list[np.ndarray], most: int) -> Groups:
+    pooled = np.concatenate(values)
+    pooled = pooled[np.isfinite(pooled)]
+    edges = np.unique(pooled)
+    if len(edges) <= most:
+        names = [show(edge) for edge in edges]
+    else:
+        # Equal widths, so that a changed unit shows as a moved hump.
+        low, high = np.quantile(pooled, [0.01, 0.99])
+        edges = _round_steps(low, high, most) if high > low else edges[:1]
+        names = [f"{show(edge)}+" for edge in edges]
+    if len(set(names)) < len(names):
+        names = [repr(float(edge)) for edge in edges]
+
+    def places(own: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(own), len(names), np.maximum(np.searchsorted(edges, own, "right") - 1, 0))
+
+    return [*names, "(missing)"], [places(own) for own in values]
+
+
+def _round_steps(low: float, high: float, most: int) -> np.ndarray:
+    power = 10 ** np.floor(np.log10((high - low) / most))
+    step = next(size * power for size in (1, 2, 2.5, 5, 10) if size * power * most >= high - low)
+    return np.arange(np.floor(low / step), high / step) * step

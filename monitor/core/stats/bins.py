@@ -1,0 +1,101 @@
+"""Bins fixed on the reference, so that every window's distribution is counted the same way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.core.data.inputs import Inputs
+
+VALUE_BINS = 22
+# NOVEL holds what the reference never held: a new category, or a number outside its range.
+NOVEL, MISSING = VALUE_BINS, VALUE_BINS + 1
+SLOTS = VALUE_BINS + 2
+QUANTILE_BINS = 16
+ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+def slack(marks: np.ndarray) -> np.ndarray:
+    """How far a number may lie from each mark and still count as it. The last axis is one column's marks.
+
+    Reference and logs often differ in precision, as float32 and its decimal text do. Every copy of a
+    common value would then fall on the other side of its mark.
+    """
+    known = np.where(np.isfinite(marks), marks, np.nan)
+    span = (np.fmax.reduce(known, axis=-1) - np.fmin.reduce(known, axis=-1))[..., None]
+    # Large numbers that lie close together, such as codes and times, stay apart.
+    most = np.where(span > 0, span / 10_000, np.inf)
+    return np.nan_to_num(np.minimum(ROUNDING * np.abs(known), most))
+
+
+@dataclass(frozen=True)
+class Bins:
+    """By input column, padded with infinity.
+
+    A *listed* column has a bin for each of its `marks`: the commonest category codes (the rest share
+    the last bin), or all of its few numbers. Otherwise `marks` are the bins' upper edges.
+    """
+
+    marks: np.ndarray  # (columns, VALUE_BINS)
+    listed: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def assign(self, inputs: Inputs) -> np.ndarray:
+        """uint8 (rows, columns): the slot of each cell."""
+        slots = np.empty(inputs.matrix.shape, np.uint8, order="F")
+        marks = np.c_[self.marks, self.low, self.high]
+        margin = slack(marks)
+        for index, feature in enumerate(inputs.features):
+            column = inputs.matrix[:, index]
+            under, over = marks[index] - margin[index], marks[index] + margin[index]
+            edges, low, high = over[:VALUE_BINS], under[-2], over[-1]
+            slot = np.zeros(len(column), np.uint8)
+            for edge in edges[np.isfinite(edges)]:  # Quicker than a binary search at this size.
+                slot += column > edge
+            novel = (column < low) | (column > high)
+            if self.listed[index]:
+                unlisted = column < under[slot]
+                slot[unlisted] = NOVEL if feature.levels is None else VALUE_BINS - 1
+            slot[novel] = NOVEL
+            slot[np.isnan(column)] = MISSING
+            slots[:, index] = slot
+        return slots
+
+    def names(self, index: int, levels: tuple[object, ...] | None) -> list[str]:
+        """A short name for each slot of one column; empty for slots that are not in use."""
+        marks = self.marks[index][np.isfinite(self.marks[index])]
+        if levels is not None:
+            names = [str(levels[int(code)]) for code in marks]
+            names += [""] * (VALUE_BINS - 1 - len(names)) + ["(other)"]
+            return [*names, "(unseen)", "(missing)"]
+        names = [f"{mark:.4g}" if self.listed[index] else f"≤ {mark:.4g}" for mark in marks]
+        return [*names, *[""] * (VALUE_BINS - len(names)), "(new values)", "(missing)"]
+
+
+def fit_bins(reference: Inputs) -> Bins:
+    width = len(reference.features)
+    marks = np.full((width, VALUE_BINS), np.inf)
+    listed = np.ones(width, np.bool_)
+    low, high = np.full(width, -np.inf), np.full(width, np.inf)
+    for index, feature in enumerate(reference.features):
+        column = reference.matrix[:, index]
+        column = column[np.isfinite(column)]
+        if feature.levels is not None:
+            low[index], high[index] = 0, len(feature.levels) - 1
+            column = column[column <= high[index]]
+        values, counts = np.unique(column, return_counts=True)
+        if feature.levels is not None:
+            own = np.sort(values[np.argsort(-counts, kind="stable")[: VALUE_BINS - 1]])
+        elif len(values) < VALUE_BINS:
+            own = values
+        else:
+            shares = np.linspace(0, 1, QUANTILE_BINS + 1)[1:]
+            own = np.unique(np.quantile(column, shares, method="lower"))
+            listed[index], low[index], high[index] = False, values[0], values[-1]
+        marks[index, : len(own)] = own
+    return Bins(marks, listed, low, high)
+
+
+def count_slots(slots: np.ndarray) -> np.ndarray:
+    """(columns, SLOTS) counts."""
+    return np.array([np.bincount(column, minlength=SLOTS) for column in slots.T])

@@ -1,0 +1,98 @@
+"""How far a window's distributions are from the reference's."""
+
+import numpy as np
+from scipy.special import rel_entr
+
+from monitor.core.jit import kernel
+from monitor.core.stats.bins import slack
+
+SKETCH_POINTS = 200
+SHARE_FLOOR = 0.001
+
+
+def sorted_columns(matrix: np.ndarray) -> np.ndarray:
+    """(columns, rows), each in order, with NaN last."""
+    ordered = np.array(matrix.T, order="C")
+    ordered.sort(axis=1)
+    return ordered
+
+
+def sketch(ordered: np.ndarray) -> np.ndarray:
+    """(columns, 2, points): evenly spaced quantiles of the finite values, and the CDF at each."""
+    out = np.full((len(ordered), 2, SKETCH_POINTS), np.nan)
+    for index, column in enumerate(ordered):
+        column = column[np.isfinite(column)]
+        if len(column):
+            points = column[((np.arange(SKETCH_POINTS) + 0.5) / SKETCH_POINTS * len(column)).astype(int)]
+            out[index] = points, np.searchsorted(column, points + slack(points), "right") / len(column)
+    return out
+
+
+def in_spreads(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """Lengths by column, such as Wasserstein distances, in the reference's standard deviations."""
+    spread = sketches[:, 0].std(axis=1)
+    return lengths / np.where(spread > 0, spread, 1)
+
+
+def of_counts(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """(columns, 3): PSI, Jensen-Shannon distance (base 2), and chi-square as Cramér's V."""
+    used = (counts + reference) > 0
+    # The same floor under every share, so that windows of different sizes can be compared.
+    shares = (c / np.maximum(c.sum(axis=1, keepdims=True), 1) for c in (counts, reference))
+    now, then = (np.where(used, own + SHARE_FLOOR, 0) for own in shares)
+    p, q = now / now.sum(axis=1, keepdims=True), then / then.sum(axis=1, keepdims=True)
+    middle = (p + q) / 2
+    divergence = (rel_entr(p, middle) + rel_entr(q, middle)).sum(axis=1) / (2 * np.log(2))
+    return np.c_[
+        (rel_entr(p, q) + rel_entr(q, p)).sum(axis=1),
+        np.sqrt(np.maximum(divergence, 0)),
+        # Of two samples of equal size, so that it does not depend on the window's rows.
+        np.sqrt(((p - middle) ** 2 / np.where(used, middle, 1)).sum(axis=1)),
+    ]
+
+
+def of_numbers(ordered: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """(columns, 5), in the order of `Distances`, with the reference's deciles as bins."""
+    gaps, counts = _compare(ordered, sketches, slack(sketches[:, 0]))
+    with np.errstate(invalid="ignore"):
+        return np.c_[of_counts(counts[0], counts[1]), gaps]
+
+
+@kernel
+def _compare(ordered: np.ndarray, sketches: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gaps = np.full((len(ordered), 2), np.nan)
+    counts = np.zeros((2, len(ordered), 10))
+    for index in range(len(ordered)):
+        column = ordered[index]
+        column = column[np.searchsorted(column, -np.inf, "right") : np.searchsorted(column, np.inf)]
+        points, reference = sketches[index, 0], sketches[index, 1]
+        if len(column) == 0 or np.isnan(points[0]):
+            continue
+        own = np.searchsorted(column, points + margins[index], "right") / len(column)
+        # Just below a point, the reference has about the share that lies up to the one before.
+        lowest = np.searchsorted(column, points[0] - margins[index, 0]) / len(column) - 0.5 / SKETCH_POINTS
+        gaps[index, 0], gaps[index, 1] = max(np.abs(own - reference).max(), lowest), 0.0
+        for point in range(SKETCH_POINTS):
+            quantile = column[int((point + 0.5) / SKETCH_POINTS * len(column))]
+            gaps[index, 1] += abs(quantile - points[point]) / SKETCH_POINTS
+        for which, cdf in enumerate((own, reference)):
+            below = 0.0
+            for decile in range(10):
+                upto = cdf[(decile + 1) * SKETCH_POINTS // 10] if decile < 9 else 1.0
+                counts[which, index, decile], below = (upto - below) * len(column), upto
+    return gaps, counts
+
+
+@kernel
+def mode_fraction(ordered: np.ndarray) -> np.ndarray:
+    """By column: the fraction of the cells that are not missing which hold the commonest value."""
+    out = np.full(len(ordered), np.nan)
+    for index, column in enumerate(ordered):
+        present = np.searchsorted(column, np.inf, "right")
+        best = run = 0
+        for i in range(present):
+            run = run * (i > 0 and column[i] == column[i - 1]) + 1
+            best = max(best, run)
+        if present:
+            out[index] = best / present
+    return out

@@ -1,0 +1,78 @@
+"""What the metrics should be, judged from inputs and scores alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from monitor.core.losses import Loss, to_output
+from monitor.core.stats.bins import SLOTS
+from monitor.core.stats.metrics import Metrics, classifier_metrics, finite, per_class
+
+MIN_LABELS = 100
+EXPECTED = ("auc", "accuracy", "f1", "log_loss")
+
+
+@dataclass(frozen=True)
+class Expectation:
+    # Classifiers, (outputs, 2): slope and intercept on the log-odds (Platt scaling).
+    calibration: np.ndarray | None = None
+    # Regression, (3, columns, SLOTS): additive models of the loss, squared and absolute error.
+    error_tables: np.ndarray | None = None
+
+    def metrics(
+        self, loss: Loss, prediction: np.ndarray, weight: np.ndarray, counts: np.ndarray, threshold: float
+    ) -> Metrics:
+        if not loss.classifies:
+            if self.error_tables is None:
+                return {}
+            total = np.maximum((self.error_tables * counts).sum(axis=(1, 2)) / counts[0].sum(), 0)
+            return finite({"loss": total[0], "rmse": np.sqrt(total[1]), "mae": total[2]})
+        likely = prediction
+        if self.calibration is not None:
+            likely = expit(to_output("logit", prediction) * self.calibration[:, 0] + self.calibration[:, 1])
+        likely = per_class(likely)
+        truth = likely * (weight / likely.sum(axis=1))[:, None]
+        scores = classifier_metrics(per_class(prediction), truth, threshold)
+        by_class = [loss.of_prediction(prediction, np.full(len(truth), k)) for k in range(truth.shape[1])]
+        expected = (np.array(by_class).T * truth).sum() / weight.sum()
+        return finite({"loss": expected}) | {name: scores[name] for name in EXPECTED}
+
+
+def fit_expectation(loss: Loss, prediction: np.ndarray, label: np.ndarray, slots: np.ndarray) -> Expectation:
+    """From labelled reference rows. With too few, a classifier's scores are taken at their word."""
+    if len(label) < MIN_LABELS:
+        return Expectation()
+    if loss.classifies:
+        classes = [1] if prediction.shape[1] == 1 else range(prediction.shape[1])
+        odds = to_output("logit", prediction).T
+        return Expectation(np.array([_platt(x, label == k) for x, k in zip(odds, classes, strict=True)]))
+    error = np.abs(label - prediction[:, 0])
+    targets = (loss.of_prediction(prediction, label), error**2, error)
+    return Expectation(error_tables=np.array([_additive(slots, target) for target in targets]))
+
+
+def _platt(odds: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+    """Damped Newton steps, with a weak pull towards leaving the scores as they are."""
+    design = np.c_[odds, np.ones(len(odds))]
+    unchanged = np.array([1.0, 0.0])
+    fit = unchanged
+    for _ in range(30):
+        chance = expit(design @ fit)
+        curvature = (design.T * (chance * (1 - chance))) @ design + np.eye(2)
+        step = np.linalg.solve(curvature, design.T @ (outcome - chance) - (fit - unchanged))
+        fit = fit + step / max(1.0, 4 * np.abs(step[0]), np.abs(step[1]))
+    return fit
+
+
+def _additive(slots: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Backfitting, with each bin's effect shrunk towards zero as if by 200 average rows."""
+    table = np.zeros((slots.shape[1], SLOTS))
+    rest = target - target.mean()
+    for _ in range(3):
+        for effects, column in zip(table, slots.T, strict=True):
+            rest = rest + effects[column]
+            effects[:] = np.bincount(column, rest, SLOTS) / (np.bincount(column, None, SLOTS) + 200)
+            rest = rest - effects[column]
+    table[0] += target.mean() + rest.mean()
+    return table

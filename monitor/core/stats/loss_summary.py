@@ -1,0 +1,140 @@
+"""What its labels say of a window: the loss, each feature's share, and the signs of a fault."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from monitor.core.attribution.explained import Explained
+from monitor.core.data.inputs import take_rows
+from monitor.core.losses import one_hot, to_output
+from monitor.core.stats.metrics import classifier_metrics, confusion, per_class, regression_metrics
+from monitor.core.stats.misfit import errors, misfit
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.series import Series
+from monitor.core.stats.window import Window
+from monitor.core.stats.window_stats import LabelStats
+
+BLOCK_CELLS = 200_000
+VARIANCE_ROWS = 1000
+
+
+def with_labels(
+    window: Window,
+    rows: Rows,
+    labelled: np.ndarray,
+    served: np.ndarray,
+    slots: np.ndarray,
+    series: Series,
+    threshold: float,
+) -> Window:
+    """Metrics are of the `served` predictions; the loss and its contributions are of the loaded model."""
+    baseline, stats = series.baseline, LabelStats()
+    output, label, weight = rows.explained.output[labelled], rows.label[labelled], rows.weight[labelled]
+    if served.shape[1] == 1:
+        window.metrics.update(regression_metrics(served[labelled, 0], label, weight))
+    if baseline.loss.classifies:
+        chance = per_class(served[labelled])
+        truth = one_hot(label, chance.shape[1]) * weight[:, None]
+        stats = LabelStats(confusion(chance, truth, threshold))
+        window.metrics.update(classifier_metrics(chance, truth, threshold))
+    if np.ptp(label) == 0:
+        window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
+
+    weight = weight / weight.sum()
+    loss, loss_variance = _moments(baseline.loss.value(output, label), weight)
+    base = float(weight @ baseline.base(label))
+    if not np.isfinite(loss - base):
+        window.notes.append("The loss is not finite.")
+        return window
+    residual = baseline.loss.residual(output, label)
+    bias, bias_variance = _moments(residual, weight)
+    by_slot = misfit(take_rows(slots, labelled), errors(residual, output), series.profile.usual_errors)
+    stats = LabelStats(stats.confusion, float(loss_variance), bias, bias_variance, by_slot)
+    window = replace(window, labelled=len(label), loss=float(loss), base_loss=base)
+
+    if (judged := labelled & rows.has_shap).any():
+        explained = rows.explained if judged.all() else rows.explained[judged]
+        label, weight = rows.label[judged], rows.weight[judged] / rows.weight[judged].sum()
+        logged = served[judged] if window.stats.predictions.mismatched else None
+        contributions, variance = _shares(explained, label, weight, series, total=loss - base)
+        stats = replace(stats, rows=1 / float(weight @ weight), contribution_variance=variance)
+        stats = replace(stats, **_served_loss(explained, label, weight, logged, series))
+        stats = replace(stats, **_misdirection(explained, label, weight, series))
+        window = replace(window, contributions=contributions)
+    return replace(window, stats=replace(window.stats, labels=stats))
+
+
+def _moments(values: np.ndarray, weight: np.ndarray) -> tuple[Any, Any]:
+    """Mean and variance down the first axis."""
+    mean = weight @ values
+    return mean, weight @ (values - mean) ** 2
+
+
+def _shares(
+    explained: Explained, label: np.ndarray, weight: np.ndarray, series: Series, total: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean share, adding up to `total`, and its variance between rows."""
+    mean, square, with_sum = np.zeros((3, len(series.names)))
+    for block in _blocks(explained):
+        shares = series.baseline.shares(explained[block], label[block])
+        mean += weight[block] @ shares
+        square += weight[block] @ shares**2
+        with_sum += (weight[block] * shares.sum(axis=1)) @ shares
+    # A sample's shares miss the window's known total, and float32 loses a little too. Each feature
+    # takes the part of the gap that it varies with, which also makes the estimate more precise.
+    part = with_sum - mean * mean.sum()
+    if not part.sum() > 0:
+        part = np.abs(mean) + 1e-300
+    return mean + (total - mean.sum()) * part / part.sum(), np.maximum(square - mean**2, 0)
+
+
+@np.errstate(over="ignore", invalid="ignore")  # A logged prediction can be any number.
+def _served_loss(
+    explained: Explained, label: np.ndarray, weight: np.ndarray, logged: np.ndarray | None, series: Series
+) -> dict[str, Any]:
+    """Mean and variance of the served predictions' loss, and of the explained model's excess over it.
+
+    `logged` is None when the loaded model reproduces it.
+    """
+    loss = series.baseline.loss
+    loaded, served = series.baseline.own_output(explained), explained.output
+    if logged is not None and not series.baseline.surrogate:
+        served = to_output(loss.link, logged)
+    paid = loss.value(served, label)
+    values = *_moments(paid, weight), *_moments(loss.value(loaded, label) - paid, weight)
+    names = "served_loss", "served_loss_variance", "excess_loss", "excess_loss_variance"
+    return dict(zip(names, map(float, values), strict=True))
+
+
+def _misdirection(
+    explained: Explained, label: np.ndarray, weight: np.ndarray, series: Series
+) -> dict[str, Any]:
+    """How far each feature pushes against the residual.
+
+    When only the population moves, residuals stay uncorrelated with every feature's SHAP values.
+    When a feature loses its meaning, its push points the wrong way.
+    """
+    residual = series.baseline.loss.residual(explained.output, label)
+    residual = residual - weight @ residual
+    push, centre = np.zeros((2, *explained.shap.shape[1:]))
+    for block in _blocks(explained):
+        shap = explained.shap[block].astype(float)
+        for output in range(residual.shape[1]):
+            push[:, output] -= (weight[block] * residual[block, output]) @ shap[..., output]
+            centre[:, output] += weight[block] @ shap[..., output]
+    some = slice(None, None, math.ceil(len(label) / VARIANCE_ROWS))
+    pushes = ((explained.shap[some] - centre) * residual[some, None]).sum(axis=2)
+    unmixing = series.profile.unmixing
+    return {
+        "misdirection": push.sum(axis=1) @ unmixing,
+        "misdirection_variance": (pushes.astype(np.float32) @ unmixing).var(axis=0, dtype=float),
+    }
+
+
+def _blocks(explained: Explained) -> list[slice]:
+    """Of rows whose float64 copies stay in cache."""
+    rows, features = explained.coupled.shape
+    step = max(1, BLOCK_CELLS // features)
+    return [slice(start, start + step) for start in range(0, rows, step)]

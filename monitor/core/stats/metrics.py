@@ -1,0 +1,117 @@
+"""Performance metrics of one window. One that is undefined is None.
+
+Classifier metrics take each row's weight per true class, so the same code gives observed metrics
+(from labels) and expected ones (from calibrated probabilities).
+"""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+MetricName = Literal[
+    "r2", "mse", "rmse", "rmsle", "mae",
+    "auc", "aucpr", "gini", "ks", "log_loss", "calibration",
+    "accuracy", "f1", "f05", "f2", "mcc", "mean_per_class_error", "fpr", "fnr",
+]  # fmt: skip
+METRICS = get_args(MetricName)
+HIGHER_IS_BETTER = {"r2", "auc", "aucpr", "gini", "ks", "accuracy", "f1", "f05", "f2", "mcc"}
+Metrics = dict[str, float | None]
+
+
+def finite(values: dict[str, float]) -> Metrics:
+    return {name: float(value) if np.isfinite(value) else None for name, value in values.items()}
+
+
+@np.errstate(all="ignore")
+def regression_metrics(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Metrics:
+    share = weight / weight.sum()
+    mse, spread = share @ (prediction - label) ** 2, share @ (label - share @ label) ** 2
+    logs = min(prediction.min(), label.min()) >= 0
+    return finite(
+        {
+            "r2": 1 - mse / spread if np.ptp(label) > 0 else np.nan,
+            "mse": mse,
+            "rmse": np.sqrt(mse),
+            "rmsle": np.sqrt(share @ (np.log1p(prediction) - np.log1p(label)) ** 2) if logs else np.nan,
+            "mae": share @ np.abs(prediction - label),
+        }
+    )
+
+
+def per_class(prediction: np.ndarray) -> np.ndarray:
+    """(rows, classes), from a binary model's single column too."""
+    return np.c_[1 - prediction, prediction] if prediction.shape[1] == 1 else prediction
+
+
+def confusion(chance: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
+    """(true class, predicted class), from (rows, classes) probabilities and weights."""
+    classes = chance.shape[1]
+    decided = (chance[:, 1] >= threshold).astype(int) if classes == 2 else chance.argmax(axis=1)
+    return np.array([np.bincount(decided, weights, classes) for weights in truth.T])
+
+
+@np.errstate(all="ignore")
+def classifier_metrics(chance: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
+    """With more than two classes, one-against-rest metrics are averaged over the classes present."""
+    weight, classes = truth.sum(axis=1), chance.shape[1]
+    judged = [1] if classes == 2 else np.flatnonzero(truth.sum(axis=0))
+    ranking = [_ranking(chance[:, k], truth[:, k], weight - truth[:, k]) for k in judged]
+    auc, aucpr, ks, calibration = np.mean(ranking, axis=0)
+    loss = -(truth * np.log(np.maximum(chance, 1e-15))).sum() / weight.sum()
+    scores = {"auc": auc, "aucpr": aucpr, "gini": 2 * auc - 1, "ks": ks, "log_loss": loss}
+    return finite(scores | {"calibration": calibration}) | decision_metrics(
+        confusion(chance, truth, threshold)
+    )
+
+
+@np.errstate(all="ignore")
+def decision_metrics(matrix: np.ndarray) -> Metrics:
+    """
+    >>> rates = decision_metrics(np.array([[17_616, 2_087], [1_716, 2_057]]))
+    >>> round(rates["fpr"], 4), round(rates["fnr"], 4)
+    (0.1059, 0.4548)
+    """
+    matrix = matrix / matrix.sum()
+    right = np.diag(matrix)
+    actual = matrix.sum(axis=1)
+    decided = matrix.sum(axis=0)
+    judged = np.array([1]) if len(matrix) == 2 else np.flatnonzero(actual)
+    spread = (1 - decided @ decided) * (1 - actual @ actual)
+    f_scores = {
+        name: np.mean(((1 + beta**2) * right / (beta**2 * actual + decided))[judged])
+        for name, beta in (("f1", 1), ("f05", 0.5), ("f2", 2))
+    }
+    return finite(
+        {
+            "accuracy": right.sum(),
+            **f_scores,
+            "mcc": abs(right.sum() - decided @ actual) / np.sqrt(spread) if spread > 1e-12 else np.nan,
+            "mean_per_class_error": np.mean((1 - right / actual)[actual > 0]),
+            "fpr": np.mean(((decided - right) / (1 - actual))[judged]),
+            "fnr": np.mean((1 - right / actual)[judged]),
+        }
+    )
+
+
+def roc_counts(
+    score: np.ndarray, positive: np.ndarray, negative: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positive and negative weight at or above each distinct score, from the highest, after a 0."""
+    order = np.argsort(-score)
+    last = np.r_[np.diff(score[order]) != 0, True]
+    return np.r_[0, np.cumsum(positive[order])[last]], np.r_[0, np.cumsum(negative[order])[last]]
+
+
+def _ranking(score: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> list[float]:
+    """AUC, average precision, KS and expected calibration error (ten equal bins)."""
+    hits, false = roc_counts(score, positive, negative)
+    recall, fall_out = hits / hits[-1], false / false[-1]
+    precision = np.nan_to_num(hits / (hits + false))[1:]
+    weight = positive + negative
+    gaps = np.bincount(np.clip(score * 10, 0, 9).astype(int), positive - weight * score)
+    return [
+        np.trapezoid(recall, fall_out),
+        np.diff(recall) @ precision,
+        np.abs(recall - fall_out).max(),
+        np.abs(gaps).sum() / weight.sum(),
+    ]

@@ -1,0 +1,107 @@
+"""A series: one model, background and settings. Windows of two series are never compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.core.attribution.explained import Baseline
+from monitor.core.data.inputs import Feature
+from monitor.core.data.labels import Labels
+from monitor.core.stats.bins import Bins, count_slots, fit_bins
+from monitor.core.stats.distances import sketch, sorted_columns
+from monitor.core.stats.expectation import Expectation, fit_expectation
+from monitor.core.stats.misfit import errors, usual_errors
+from monitor.core.stats.pairs import Pairs, fit_pairs
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.window import Window
+
+# Added to each feature's own variance, so that near-copies share the blame instead of exploding.
+RIDGE = 0.1
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the reference looked like."""
+
+    bins: Bins
+    counts: np.ndarray  # (columns, SLOTS)
+    pairs: Pairs
+    expectation: Expectation
+    # Quantile sketches; see `core.stats.distances`.
+    inputs: np.ndarray
+    shap: np.ndarray
+    predictions: np.ndarray
+    # (features, features): turns covariances with SHAP values into each feature's own part.
+    unmixing: np.ndarray
+    usual_errors: np.ndarray  # see `core.stats.misfit`
+
+
+@dataclass(frozen=True)
+class Card:
+    """Facts for people."""
+
+    description: str
+    route: str
+    why_sampled: str | None
+    fidelity: float | None  # a surrogate's R2 on held-out rows
+    reference_rows: int
+
+    @property
+    def exactness(self) -> str:
+        return f"sampled, because {self.why_sampled}" if self.why_sampled else "exact"
+
+
+@dataclass(frozen=True)
+class Series:
+    features: Sequence[Feature]  # input columns
+    names: Sequence[str]  # what gets a share: columns, groups of them, and perhaps UNEXPLAINED
+    feature_of_column: np.ndarray
+    labels: Labels
+    baseline: Baseline
+    profile: Profile
+    card: Card
+    reference: Sequence[Window] = ()  # the reference, cut into windows
+    # The reference is the first windows, and more of them are still to come.
+    provisional: bool = False
+    version: str = ""
+    id: int = 0
+
+
+def sample_size(series: Series) -> int:
+    """How many rows of a period are looked at for charts and report sections."""
+    return max(300, min(4000, 500_000 // len(series.names) // series.baseline.outputs))
+
+
+def fit_profile(reference: Rows, baseline: Baseline) -> Profile:
+    loss, labelled = baseline.loss, reference.has_label
+    bins = fit_bins(reference.inputs)
+    slots = bins.assign(reference.inputs)
+    prediction = loss.prediction(reference.explained.output)
+    shap = reference.explained.shap[reference.has_shap]
+    output, label = reference.explained.output[labelled], reference.label[labelled]
+    return Profile(
+        bins=bins,
+        counts=count_slots(slots),
+        pairs=fit_pairs(slots),
+        expectation=fit_expectation(loss, prediction[labelled], label, slots[labelled]),
+        inputs=sketch(sorted_columns(reference.inputs.matrix)),
+        shap=sketch(sorted_columns(one_number(shap))),
+        predictions=sketch(sorted_columns(prediction[reference.scored])),
+        unmixing=_unmixing(shap),
+        usual_errors=usual_errors(slots[labelled], errors(loss.residual(output, label), output)),
+    )
+
+
+def _unmixing(shap: np.ndarray) -> np.ndarray:
+    """A ridge regression on all SHAP values, with each coefficient scaled back to a covariance."""
+    centred = (shap - shap.mean(axis=0)).transpose(1, 0, 2).reshape(shap.shape[1], -1)
+    gram = (centred @ centred.T).astype(float)
+    own = np.diag(gram) * (1 + RIDGE) + 1e-9 * (gram.max() or 1)
+    np.fill_diagonal(gram, own)
+    return (np.linalg.inv(gram) * own).astype(np.float32)
+
+
+def one_number(shap: np.ndarray) -> np.ndarray:
+    """(rows, features): SHAP values themselves or, with several classes, their length."""
+    return shap[..., 0] if shap.shape[2] == 1 else np.sqrt((shap**2).sum(axis=2))

@@ -1,0 +1,135 @@
+"""Turns a window's rows into what is kept of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+
+from monitor.core.blocks import show
+from monitor.core.data.values import distinct
+from monitor.core.stats import distances
+from monitor.core.stats.bins import SLOTS, count_slots
+from monitor.core.stats.loss_summary import with_labels
+from monitor.core.stats.metrics import (
+    METRICS,
+    confusion,
+    per_class,
+)
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.series import Series, one_number
+from monitor.core.stats.window import MIN_ROWS, Window, more_than_a_few
+from monitor.core.stats.window_stats import Distances, InputStats, PredictionStats, ShapStats, Stats
+
+MAX_GROUPS = 30
+
+
+def summarise(
+    rows: Rows,
+    series: Series,
+    start: datetime,
+    end: datetime,
+    threshold: float,
+    group_columns: Sequence[str] = (),
+    duplicates: int = 0,
+) -> Window:
+    loss, slots = series.baseline.loss, series.profile.bins.assign(rows.inputs)
+    unscored = int(np.count_nonzero(~rows.scored))
+    stats = Stats(_input_stats(rows, series, slots), unscored=unscored, duplicates=duplicates)
+    window = Window(start, end, len(rows), metrics=dict.fromkeys(METRICS), stats=stats)
+    if len(rows) < MIN_ROWS:
+        window.notes.append(f"Too small to judge: under {MIN_ROWS} rows.")
+    if unscored:
+        window.notes.append(f"The model could not score {unscored} rows.")
+    scored = rows.scored & (rows.weight > 0)
+    if not scored.any():
+        return window
+
+    loaded = loss.prediction(rows.explained.output)
+    served = loaded if rows.logged is None else np.where(np.isfinite(rows.logged), rows.logged, loaded)
+    prediction, weight = served[scored], rows.weight[scored]
+    drift = distances.of_numbers(distances.sorted_columns(prediction), series.profile.predictions)
+    predictions = replace(_agreement(rows, loaded, series), drift=Distances(*drift.T))
+    if loss.classifies:
+        decided = confusion(per_class(prediction), weight[:, None], threshold)[0]
+        predictions = replace(predictions, decided=decided)
+    window = replace(
+        window, stats=replace(stats, predictions=predictions, shap=_shap_stats(rows, series, slots))
+    )
+    expected = series.profile.expectation.metrics(loss, prediction, weight, stats.inputs.counts, threshold)
+    window.metrics.update({f"expected_{name}": value for name, value in expected.items()})
+
+    labelled = rows.has_label & scored
+    if labelled.any():
+        window = with_labels(window, rows, labelled, served, slots, series, threshold)
+    else:
+        window.notes.append("No labels yet.")
+    if more_than_a_few(unusable := int(rows.bad_label.sum()), unusable + window.labelled):
+        # Often one whole class, spelt another way. The rest would make every feature look broken.
+        window.notes.append(f"Not judged: {unusable:,} labels are unusable.")
+        window = replace(window, stats=replace(window.stats, labels=replace(window.stats.labels, rows=0)))
+
+    for column in group_columns:
+        if column in rows.table.column_names:
+            window.groups[column] = {
+                value: summarise(rows[members], series, start, end, threshold)
+                for value, members in _largest_groups(rows, column)
+            }
+    return window
+
+
+def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> InputStats:
+    profile, counts = series.profile, count_slots(slots)
+    ordered = distances.sorted_columns(rows.inputs.matrix)
+    drift = distances.of_numbers(ordered, profile.inputs)
+    drift[:, :3] = distances.of_counts(counts, profile.counts)
+    drift[[feature.levels is not None for feature in series.features], 3:] = np.nan
+    return InputStats(
+        counts=counts.astype(np.int32),
+        infinite=np.isinf(ordered).sum(axis=1),
+        unreadable=rows.inputs.unreadable,
+        unseen={series.features[i].name: names[:5] for i, names in rows.inputs.unseen.items()},
+        mode_fraction=distances.mode_fraction(ordered),
+        pairs=profile.pairs.measure(slots).astype(np.float32),
+        drift=Distances(*drift.astype(np.float32).T),
+    )
+
+
+def _agreement(rows: Rows, loaded: np.ndarray, series: Series) -> PredictionStats:
+    """How many logged predictions the loaded model fails to reproduce, allowing for rounding."""
+    if rows.logged is None:
+        return PredictionStats()
+    loss = series.baseline.loss
+    spread = loss.prediction(series.baseline.background).std()
+    gap = np.abs(rows.logged - loaded)
+    differing = gap > (0.006 if loss.classifies else 0.01 * spread + 1e-6 * np.abs(loaded))
+    first = np.unravel_index(differing.argmax(), differing.shape)
+    example = f"{show(rows.logged[first])} was logged where it gives {show(loaded[first])}"
+    compared, mismatched = int(np.isfinite(gap).all(axis=1).sum()), int(differing.any(axis=1).sum())
+    return PredictionStats(compared=compared, mismatched=mismatched, mismatch=example if mismatched else "")
+
+
+def _shap_stats(rows: Rows, series: Series, slots: np.ndarray) -> ShapStats:
+    explained = rows.has_shap
+    if not explained.any():
+        return ShapStats()
+    shap = one_number(rows.explained.shap)
+    if not explained.all():
+        shap, slots = shap[explained], slots[explained]
+    by_slot = [
+        np.bincount(column, shap[:, feature], SLOTS)
+        for column, feature in zip(slots.T, series.feature_of_column, strict=True)
+    ]
+    ordered = distances.sorted_columns(shap)
+    with np.errstate(invalid="ignore"):
+        means = (np.array(by_slot) / count_slots(slots)).astype(np.float32)
+    drift = Distances(*distances.of_numbers(ordered, series.profile.shap).astype(np.float32).T)
+    mean, size = (values.mean(axis=1, dtype=float) for values in (ordered, np.abs(ordered)))
+    return ShapStats(len(shap), mean, size, means, drift)
+
+
+def _largest_groups(rows: Rows, column: str) -> list[tuple[str, np.ndarray]]:
+    values, positions = distinct(rows.table[column])
+    sizes = np.bincount(positions[positions >= 0], minlength=len(values))
+    largest = sorted(range(len(values)), key=lambda at: (-sizes[at], values[at]))[:MAX_GROUPS]
+    return [(values[at], positions == at) for at in largest if values[at]]

@@ -1,0 +1,63 @@
+"""One window of one series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.core.stats.metrics import Metrics
+from monitor.core.stats.window_stats import Stats
+
+# Smaller windows are shown, but not judged.
+MIN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Window:
+    start: datetime
+    end: datetime
+    rows: int
+    labelled: int = 0
+    loss: float | None = None
+    base_loss: float | None = None
+    contributions: np.ndarray | None = None  # by `Series.names`; adds up to loss - base_loss
+    metrics: Metrics = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # why something is absent
+    stats: Stats = field(default_factory=Stats)
+    groups: dict[str, dict[str, "Window"]] = field(default_factory=dict)  # by column, then value
+
+    @property
+    def is_dated(self) -> bool:
+        """False for the equal parts that a reference with no times is cut into."""
+        return self.start.year > 1970
+
+
+def of_group(windows: Sequence[Window], column: str, value: str) -> list[Window]:
+    """One segment's part of each window that has it."""
+    return [window.groups[column][value] for window in windows if value in window.groups.get(column, {})]
+
+
+def more_than_a_few(bad: int, of: int) -> bool:
+    return bad >= max(5, 0.02 * of)
+
+
+def pooled(windows: Sequence[Window], name: str) -> float | None:
+    """The mean of "loss" or of a metric over windows, weighted by the rows behind it."""
+    values = np.array([w.loss if name == "loss" else w.metrics.get(name) for w in windows], float)
+    rows = np.array([w.rows if name.startswith("expected_") else w.labelled for w in windows])
+    rows = rows * ~np.isnan(values)
+    return float(np.nan_to_num(values) @ rows / rows.sum()) if rows.any() else None
+
+
+class Counts(NamedTuple):
+    """A classifier's decisions, added up. Empty where no window has any."""
+
+    decided: np.ndarray
+    confusion: np.ndarray
+
+
+def counts(windows: Sequence[Window]) -> Counts:
+    parts = [w.stats.predictions.decided for w in windows], [w.stats.labels.confusion for w in windows]
+    return Counts(*(np.sum([one for one in part if one.size] or [np.zeros(0)], axis=0) for part in parts))

@@ -1,0 +1,1 @@
+"""Getting started: `monitor init`, `check` and `demo`."""

@@ -1,0 +1,130 @@
+"""Recomputes each dirty window from its rows. Nothing is patched, so arrival order cannot matter."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+from sqlalchemy import Connection
+
+from monitor.config.settings import MonitorSettings
+from monitor.core.data.samples import sample_by_id
+from monitor.core.data.tables import ID
+from monitor.core.data.values import stack
+from monitor.core.data.windowing import from_key, from_micros
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.series import Series
+from monitor.core.stats.summary import summarise
+from monitor.core.stats.window import Window
+from monitor.pipeline import Progress
+from monitor.runtime.scoring import row_budget
+from monitor.store import chunks, incidents, windows
+from monitor.store import series as stored
+from monitor.store.chunks import LABELS, Chunk
+from monitor.store.joining import concatenate, current_labels, join
+from monitor.store.monitor_store import MonitorStore
+
+# Windows are stored together until they hold this many rows, or are this many.
+COMMIT_ROWS, COMMIT_WINDOWS = 100_000, 50
+# Frequent polls leave many small chunks, which are merged.
+SMALL_CHUNK_ROWS, MAX_SMALL_CHUNKS = 10_000, 8
+# A judged window that grows by this much is judged again.
+REJUDGE_GROWTH = 1.1
+
+Summary = tuple[Series, Window, datetime]  # with the time of its last row
+
+
+def aggregate(
+    store: MonitorStore,
+    settings: MonitorSettings,
+    group_columns: Sequence[str],
+    label_free: Sequence[str],
+    threads: int,
+) -> Progress:
+    """`label_free` names the checks that need not run again when labels come."""
+    with store.read() as connection:
+        dirty = deque(chunks.dirty(connection, store.id))
+    with ThreadPoolExecutor(threads) as pool:
+        while dirty:
+            batch: list[tuple[int, list[Chunk], Future[list[Summary]]]] = []
+            rows = 0
+            while dirty and rows < COMMIT_ROWS and len(batch) < COMMIT_WINDOWS:
+                key, duplicates = dirty.popleft()
+                with store.read() as connection:
+                    own = chunks.load(connection, store.id, key)
+                    ids = sorted({chunk.series_id for chunk in own if chunk.series_id})
+                    series = [store.series(connection, id_) for id_ in ids]
+                batch.append(
+                    (key, own, pool.submit(_summaries, settings, group_columns, key, own, series, duplicates))
+                )
+                rows += sum(len(chunk.rows) for chunk in own if chunk.series_id)
+            # Waited for here, so that the write lock is held only while writing.
+            results = [(key, own, future.result()) for key, own, future in batch]
+            with store.write() as connection:
+                all_series = stored.ids(connection, store.id)
+                for key, own, summaries in results:
+                    _save(connection, key, summaries, all_series, label_free)
+                    chunks.mark_clean(connection, store.id, key)
+                    _compact(connection, store.id, own)
+            yield rows
+
+
+def _summaries(
+    settings: MonitorSettings,
+    group_columns: Sequence[str],
+    key: int,
+    own: Sequence[Chunk],
+    all_series: Sequence[Series],
+    duplicates: int,
+) -> list[Summary]:
+    start = from_key(key)
+    end = settings.windowing.end_of(start)
+    summaries = []
+    for series in all_series:
+        rows = _within_budget(join(own, series, settings.columns), row_budget(series, settings.explain_rows))
+        window = summarise(rows, series, start, end, settings.threshold, group_columns, duplicates)
+        summaries.append((series, window, from_micros(rows.time.max())))
+    return summaries
+
+
+def _within_budget(rows: Rows, budget: int | None) -> Rows:
+    """Rows that were explained early, and have since lost their place, would bias the sample."""
+    if budget is None or len(rows) <= budget:
+        return rows
+    coupled = np.where(sample_by_id(rows.table[ID], budget)[:, None], rows.explained.coupled, np.nan)
+    return replace(rows, explained=replace(rows.explained, coupled=coupled))
+
+
+def _save(
+    connection: Connection,
+    key: int,
+    summaries: list[Summary],
+    all_series: list[int],
+    label_free: Sequence[str],
+) -> None:
+    before = windows.remove(connection, all_series, from_key(key))
+    for series, window, last_row in summaries:
+        windows.save(connection, series.id, series.names, window, last_row)
+        old = before.get(series.id)
+        if not old or window.rows > REJUDGE_GROWTH * old.rows:
+            incidents.rewind(connection, series.id, window.start)
+        elif window.labelled > REJUDGE_GROWTH * old.labelled:
+            incidents.rewind(connection, series.id, window.start, keep=label_free)
+
+
+def _compact(connection: Connection, monitor: int, own: Sequence[Chunk]) -> None:
+    groups: dict[int | None, list[Chunk]] = {}
+    for chunk in own:
+        # All of the labels, since their order matters.
+        if chunk.kind == LABELS or (chunk.series_id and len(chunk.rows) < SMALL_CHUNK_ROWS):
+            groups.setdefault(chunk.series_id, []).append(chunk)
+    for series_id, group in groups.items():
+        if len(group) > MAX_SMALL_CHUNKS:
+            merged = replace(group[0], rows=current_labels(group))
+            if series_id:
+                explained = concatenate([chunk.explained for chunk in group if chunk.explained])
+                merged = replace(merged, rows=stack(c.rows for c in group), explained=explained)
+            chunks.replace(connection, monitor, group, merged)
+            chunks.mark_clean(connection, monitor, merged.window)

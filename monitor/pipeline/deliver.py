@@ -1,0 +1,117 @@
+"""From the outbox to the notifiers."""
+
+import logging
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+from sqlalchemy import Row
+
+from monitor.contracts import Attachment, DeliveryError, Message, Notifier
+from monitor.core.errors import describe
+from monitor.core.incidents import Incident
+from monitor.runtime.timeouts import in_background
+from monitor.store import incidents, outbox
+from monitor.store.database import Database
+
+SEND_SECONDS = 60
+FIRST_RETRY = timedelta(seconds=2)
+LONGEST_RETRY = timedelta(minutes=5)
+log = logging.getLogger(__name__)
+
+
+def deliver(db: Database, notifiers: Mapping[str, Notifier], url: str, retry_now: bool = False) -> None:
+    """Send what is due. Each notifier has its own thread, so one that hangs delays no other."""
+    with db.read() as connection:
+        names = outbox.notifiers_due(connection, None if retry_now else datetime.now(UTC)) & notifiers.keys()
+    if names:
+        with ThreadPoolExecutor(len(names)) as pool:
+            list(pool.map(lambda name: _deliver_to(db, name, notifiers[name], url, retry_now), names))
+
+
+def _deliver_to(db: Database, name: str, notifier: Notifier, url: str, retry_now: bool) -> None:
+    with db.exclusive(f"notifier {name}") as locked:
+        if locked is None:
+            return
+        with locked.read() as connection:
+            rows = outbox.pending(connection, name)
+        for row in rows:
+            if row.due > datetime.now(UTC) and not (retry_now and row.attempts):
+                continue
+            message = _about_incident(locked, row, url) if row.incident_id else _about_report(row)
+            if message and not _send(locked, row, notifier, message):
+                break  # It is down; the rest would only wait for their own time-outs.
+
+
+def _about_report(row: Row[Any]) -> Message:
+    content = row.content
+    texts = content["title"], content["text"], content["link"]
+    return Message("report", row.message_id, *texts, attachment=Attachment(content["file"], row.attachment))
+
+
+def _about_incident(db: Database, row: Row[Any], url: str) -> Message | None:
+    """None if the message must wait, or has lost its point and is dropped."""
+    with db.read() as connection:
+        incident = incidents.get(connection, row.incident_id)
+        opening = outbox.opening(connection, row.incident_id, row.notifier)
+    assert opening is not None
+    if row.event == "resolved":
+        wait = not opening.sent and opening.due is not None
+        pointless = not opening.sent
+    elif incident.resolved:
+        wait = False
+        pointless = bool(opening.sent) or incident.is_silenced(incident.resolved)
+    else:
+        wait = incident.is_silenced(datetime.now(UTC))
+        pointless = False
+
+    if wait:
+        return None
+    if pointless:
+        with db.write() as connection:
+            outbox.change(connection, row.id, due=None)
+        return None
+    return compose(row.event, row.message_id, incident, row.content["feature"], url)
+
+
+def compose(
+    event: Literal["opened", "resolved"], message_id: str, incident: Incident, feature: str, url: str
+) -> Message:
+    subject = f'"{incident.feature}"' if incident.feature else incident.check.replace("_", " ")
+    if incident.segment:
+        subject += f" in {incident.segment}"
+    if event == "opened":
+        title = f"[{incident.severity}] {incident.monitor}: {subject}"
+        text = incident.sentence
+    else:
+        title = f"[resolved] {incident.monitor}: {subject}"
+        text = f"{str(incident.resolution).title()}: {incident.sentence}"
+    return Message(event, message_id, title, text, f"{url}/incidents/{incident.id}", incident, feature)
+
+
+def send_now(notifier: Notifier, message: Message) -> None:
+    """One attempt, under the daemon's time limit."""
+    list(in_background(map(notifier.send, [message]), SEND_SECONDS))
+
+
+def _send(db: Database, row: Row[Any], notifier: Notifier, message: Message) -> bool:
+    """Returns False if the notifier seems to be down."""
+    try:
+        send_now(notifier, message)
+    except Exception as error:
+        permanent = isinstance(error, DeliveryError) and error.permanent
+        outlook = "Giving up on this message" if permanent else "It will be tried again"
+        log.error("Notifier %s failed: %s. %s.", row.notifier, describe(error).rstrip("."), outlook)
+        wait = min(FIRST_RETRY * 2 ** min(row.attempts, 20), notifier.repeat_every or LONGEST_RETRY)
+        due = None if permanent else datetime.now(UTC) + wait
+        with db.write() as connection:
+            outbox.change(connection, row.id, due=due, attempts=row.attempts + 1, error=describe(error))
+        return permanent
+
+    now = datetime.now(UTC)
+    due = now + notifier.repeat_every if notifier.repeat_every and row.event == "opened" else None
+    # Recorded after sending, so that a crash in between repeats a message and does not lose it.
+    with db.write() as connection:
+        outbox.change(connection, row.id, due=due, sent=now, attempts=0, error=None, attachment=None)
+    return True

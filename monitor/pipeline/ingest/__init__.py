@@ -1,0 +1,1 @@
+"""From a source's batches to stored rows and labels."""

@@ -1,0 +1,97 @@
+"""Recomputes what is derived from the stored rows, under today's settings."""
+
+from dataclasses import replace
+
+import numpy as np
+from sqlalchemy import Connection
+
+from monitor.core.data.inputs import encode
+from monitor.core.data.tables import ID, TIME, by_key, split
+from monitor.core.data.values import plain
+from monitor.core.data.windowing import Windowing, from_key
+from monitor.core.errors import InputError
+from monitor.core.stats.series import Series
+from monitor.runtime.model_setup import same_outputs
+from monitor.runtime.models import Loaded, Models
+from monitor.store import chunks, ids, incidents, monitors, windows
+from monitor.store import series as stored
+from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
+from monitor.store.joining import current_labels
+from monitor.store.monitor_store import MonitorStore
+
+
+def rebuild(store: MonitorStore, models: Models, reread: bool) -> None:
+    """Mark everything for recomputing, in one transaction; the next poll does the work.
+
+    Rows that another model served keep their explanations, since that model is gone. The history of
+    pruned windows stays as it is.
+    """
+    settings = models.settings
+    with store.read() as connection:
+        status, known = monitors.get(connection, store.id), store.all_series(connection)
+    today = {version: _try_loading(store, models, version) for version in {s.version for s in known}}
+    with store.write() as connection:
+        if status.windowing != str(settings.windowing):
+            if status.pruned_before:
+                raise InputError(monitors.AFTER_PRUNING)
+            _cut_again(connection, store.id, settings.windowing)
+        for old in store.all_series(connection):
+            loaded = today.get(old.version)
+            if loaded and _same_model(connection, store.id, old, loaded):
+                chunks.unexplain(connection, store.id, old.id)
+                incidents.move(connection, old.id, loaded.series.id)
+            incidents.set_judged(connection, old.id, {})
+        for key in chunks.windows(connection, store.id):
+            chunks.mark_dirty(connection, store.id, key)
+        if reread:
+            monitors.forget_cursors(connection, store.id)
+            for stream in ("predictions", "labels"):
+                monitors.move_cursor(connection, store.id, stream, {monitors.REREADING: True})
+
+
+def _try_loading(store: MonitorStore, models: Models, version: str) -> Loaded | None:
+    try:
+        return models.serving(store, version)
+    except InputError:
+        if not models.settings.model_per_version:
+            raise
+        return None  # An old version's file may be gone.
+
+
+def _same_model(connection: Connection, monitor: int, old: Series, loaded: Loaded) -> bool:
+    """Whether today's model gives a series' stored outputs. Its background may be another by now."""
+    sizes = chunks.sizes(connection, monitor, series_id=old.id)
+    # A surrogate's outputs are the logged ones, whichever it is.
+    if old.id == loaded.series.id or (sizes and loaded.setup.logged):
+        return True
+    if not sizes:
+        return False
+    chunk = chunks.load(connection, monitor, sizes[-1].window, series_id=old.id)[0]
+    assert chunk.explained is not None
+    attributor, scored = loaded.setup.attributor, np.isfinite(chunk.explained.output).all(axis=1)
+    inputs = encode(attributor.features, chunk.rows.filter(scored)[:500])
+    ours = attributor.baseline.loss.prediction(attributor.output(inputs))
+    theirs = old.baseline.loss.prediction(chunk.explained.output[scored][:500])
+    return same_outputs(ours, theirs) or same_outputs(ours, 1 - theirs)  # The positive class may differ.
+
+
+def _cut_again(connection: Connection, monitor: int, windowing: Windowing) -> None:
+    """Move rows, explanations and labels into windows of the new length or zone."""
+    all_series = stored.ids(connection, monitor)
+    for key in chunks.windows(connection, monitor):
+        windows.remove(connection, all_series, from_key(key))
+    for key in chunks.windows(connection, monitor):
+        own = chunks.load(connection, monitor, key)
+        labels = current_labels(own)
+        chunks.drop_window(connection, monitor, key)
+        for chunk in (chunk for chunk in own if chunk.kind == PREDICTIONS):
+            keys = windowing.keys(np.asarray(chunk.rows[TIME]))
+            ids.forget(connection, monitor, plain(chunk.rows[ID]))
+            for new, _ in by_key(keys):
+                part = replace(chunk.part(keys == new), window=new)
+                chunks.add(connection, monitor, part)
+                ids.place(connection, monitor, plain(part.rows[ID]), new)
+        if labels:
+            for new, part_labels in split(labels, ids.windows_of(connection, monitor, plain(labels[ID]))):
+                chunks.add(connection, monitor, Chunk(new, LABELS, part_labels))
+    monitors.change(connection, monitor, windowing=str(windowing))

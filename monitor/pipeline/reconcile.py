@@ -1,0 +1,67 @@
+"""Checks that stored rows match the current settings, which may have changed since they were read."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+from sqlalchemy import Connection
+
+from monitor.config.settings import MonitorSettings
+from monitor.core.data.tables import ID, LABEL, TIME
+from monitor.core.data.values import as_ids, as_text, match_names, plain
+from monitor.core.errors import InputError
+from monitor.store import chunks, monitors
+from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
+from monitor.store.monitor_store import MonitorStore
+
+
+def reconcile(store: MonitorStore, settings: MonitorSettings) -> None:
+    with store.read() as connection:
+        status = monitors.get(connection, store.id)
+        if status.windowing != str(settings.windowing):
+            cure = (
+                monitors.AFTER_PRUNING if status.pruned_before else f"Run `monitor rebuild {settings.name}`."
+            )
+            raise InputError(f"The window or zone changed. {cure}")
+        columns = settings.columns
+        current = {"columns": [columns.id, columns.label, bool(settings.labels)]}
+        if monitors.cursor(connection, store.id, "settings") == current:
+            return
+        keys = chunks.windows(connection, store.id)
+        oldest = chunks.load(connection, store.id, keys[0], kind=PREDICTIONS) if keys else []
+    if oldest:
+        _require_same_ids(columns.id, oldest[0].rows)
+        if not settings.labels and _column(oldest[0].rows, columns.label):
+            for key in reversed(keys):  # The oldest last, so that a crash leaves the sign above.
+                with store.write() as connection:
+                    _take_labels(connection, store.id, key, columns.label)
+    with store.write() as connection:
+        monitors.move_cursor(connection, store.id, "settings", current)
+
+
+def _require_same_ids(name: str | None, rows: pa.Table) -> None:
+    """Under other ids, a row that is read again would be stored twice."""
+    if name is None:
+        same = "#" in rows[ID][0].as_py()
+    else:  # A column that the old rows lack has only been renamed.
+        stored = _column(rows, name)
+        same = stored is None or as_ids(rows[stored]).equals(plain(rows[ID]))
+    if not same:
+        raise InputError(
+            f'columns.id changed, but the stored rows have ids such as "{rows[ID][0]}". '
+            "Change it back, or give the monitor a new name to read its sources afresh."
+        )
+
+
+def _take_labels(connection: Connection, monitor: int, window: int, column: str) -> None:
+    """The label's column was named only after these rows were stored, as an ordinary column."""
+    for chunk in chunks.load(connection, monitor, window, kind=PREDICTIONS):
+        if name := _column(chunk.rows, column):
+            label = as_text(chunk.rows[name])
+            labels = pa.table({ID: chunk.rows[ID], LABEL: label, TIME: pa.repeat(0, len(label))})
+            chunks.add(connection, monitor, Chunk(window, LABELS, labels.filter(label.is_valid())))
+            chunks.replace(connection, monitor, [chunk], replace(chunk, rows=chunk.rows.drop_columns(name)))
+
+
+def _column(rows: pa.Table, wanted: str) -> str | None:
+    """The column that goes by that name, as it is spelt in `rows`."""
+    return dict(zip(match_names(rows.column_names, [wanted]), rows.column_names, strict=True)).get(wanted)

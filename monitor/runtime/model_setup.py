@@ -1,0 +1,204 @@
+"""Sets a model up on a reference. Monitors that have both alike share the result."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyarrow as pa
+
+from monitor.config.registry import model_context
+from monitor.config.settings import MonitorSettings
+from monitor.contracts import ModelLoader, Task
+from monitor.core.attribution.attributor import Attributor
+from monitor.core.attribution.binding import bind
+from monitor.core.attribution.explained import UNEXPLAINED
+from monitor.core.data.inputs import Feature, Inputs, encode, require_columns, require_types
+from monitor.core.data.labels import Labels
+from monitor.core.data.samples import sample
+from monitor.core.data.tables import ID, LABEL, TIME, logged_predictions
+from monitor.core.data.times import NO_TIME
+from monitor.core.data.values import distinct, match_names
+from monitor.core.data.windowing import DAY, from_key
+from monitor.core.errors import InputError
+from monitor.core.jit import usable_cores
+from monitor.core.model import Model
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.series import Card, Series, fit_profile, sample_size
+from monitor.core.stats.summary import summarise
+from monitor.core.stats.window import MIN_ROWS, Window
+from monitor.runtime.scoring import SAMPLED_ROWS, score
+from monitor.store.joining import rows_of
+from monitor.store.series import Sample
+
+REFERENCE_WINDOWS = 60
+# The settings that give a series' figures their meaning.
+DEFINING = {"task", "loss", "quantile", "power", "positive_label", "classes", "feature_groups"}
+DEFINING |= {"background_rows", "threshold"}
+
+log = logging.getLogger(__name__)
+_held: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSetup:
+    attributor: Attributor
+    # For a surrogate: the columns with the logged prediction, which is then the model's output.
+    logged: tuple[str, ...]
+    labels: Labels
+    fingerprint: str  # of the settings and the reference
+    reference: pa.Table
+    settings: MonitorSettings
+    group_columns: Sequence[str]
+    fidelity: float | None
+    model: Model | None  # held, so that other monitors find it among the shared ones
+
+    @cached_property
+    def new_series(self) -> tuple[Series, Sample]:
+        """Explains the whole reference, so it is asked for only when no stored series fits."""
+        attributor, table, sampled = self.attributor, self.reference, self.attributor.route == "sampling"
+        chosen = sample(len(table), 2 * SAMPLED_ROWS if sampled else len(table))
+        explained = score(attributor, self.logged, table, chosen, usable_cores())
+        rows = rows_of(table, explained, attributor.features, self.labels, self.settings.columns)
+        rows = replace(rows, logged=None)  # An earlier model may have served them.
+        why = attributor.why_sampled if sampled else None
+        card = Card(attributor.model.description, attributor.route, why, self.fidelity, len(table))
+        names = [*attributor.names, *([UNEXPLAINED] if self.logged else [])]
+        baseline = replace(attributor.baseline, surrogate=bool(self.logged))
+        profile, owner = fit_profile(rows, baseline), attributor.feature_of_column
+        series = Series(attributor.features, names, owner, self.labels, baseline, profile, card)
+        kept = np.flatnonzero(rows.has_shap)
+        kept = kept[sample(len(kept), sample_size(series))]
+        return replace(series, reference=self._windows(rows, series)), (kept, explained[kept])
+
+    def _windows(self, rows: Rows, series: Series) -> list[Window]:
+        """The reference by its own times, so that it shows how windows differ; else in equal parts."""
+        windowing, timed = self.settings.windowing, rows.time != NO_TIME
+        keys = np.full(len(rows), -1)
+        keys[timed] = windowing.keys(rows.time[timed])
+        starts, sizes = np.unique(keys[timed], return_counts=True)
+        if np.count_nonzero(sizes >= MIN_ROWS) < 6:
+            parts = int(np.clip(len(rows) // 100, 1, 14))
+            step = int(min(windowing.size, DAY).total_seconds())
+            keys = np.random.default_rng(0).permutation(len(rows)) % parts * step
+            starts, sizes = np.unique(keys, return_counts=True)
+        windows, threshold = [], self.settings.threshold
+        for key in starts[sizes >= MIN_ROWS][-REFERENCE_WINDOWS:]:
+            span = (start := from_key(int(key))), windowing.end_of(start)
+            windows.append(summarise(rows[keys == key], series, *span, threshold, self.group_columns))
+        return windows
+
+
+def same_outputs(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """A model is identified by its outputs, which works for endpoints and for files saved again."""
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-6, 1e-4 * ours.std() + 1e-9)
+
+
+def load_model(loader: ModelLoader, revision: str, task: Task) -> Model:
+    load = partial(loader.load, model_context(task))
+    if not revision:  # Nothing would tell when a shared copy went out of date.
+        return load()
+    return _shared((type(loader), loader.model_dump_json(), revision, task), load)
+
+
+def _shared(key: Hashable, make: Callable[[], Item]) -> Item:
+    """What any monitor holds under this key, or else a new one. Two may make it at once."""
+    found = _held.get(key)
+    if found is None:
+        found = _held[key] = make()
+    return found
+
+
+def features_of(model: Model | None, table: pa.Table, settings: MonitorSettings, where: str) -> list[Feature]:
+    """The input columns, checked against `table`."""
+    spare = {*settings.columns.reserved, ID, TIME, LABEL}
+    offered = settings.features or [name for name in table.column_names if name not in spare]
+    if not offered and (model is None or model.names is None):
+        raise InputError(f"{where} has no feature columns.")
+    if model is None:  # A stand-in that knows nothing, so that all is inferred.
+        model = Model("identity", lambda inputs: inputs.matrix)
+    features = model.features(table, offered, settings.categories, where)
+    table = table.rename_columns(match_names(table.column_names, [f.name for f in features]))
+    require_types(encode(features, table), table, where)
+    return features
+
+
+def set_up(
+    settings: MonitorSettings,
+    group_columns: Sequence[str],
+    model: Model | None,
+    reference: pa.Table,
+    where: str,
+) -> ModelSetup:
+    features = features_of(model, reference, settings, where)
+    names = [feature.name for feature in features]
+    reference = reference.rename_columns(match_names(reference.column_names, names))
+    inputs = encode(features, reference)
+    digest = hashlib.sha256(settings.model_dump_json(include=DEFINING).encode())
+    digest.update(repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes())
+    fingerprint = digest.hexdigest()
+    make = partial(_set_up, settings, group_columns, model, reference, inputs, fingerprint, where)
+    if model is None:
+        return make()
+    digest.update(repr([reference[LABEL].to_pylist(), settings.columns, list(group_columns)]).encode())
+    digest.update(np.asarray(reference[TIME]).tobytes())
+    return _shared((id(model), digest.digest(), settings.windowing, settings.memory_mib), make)
+
+
+def _set_up(
+    settings: MonitorSettings,
+    groups: Sequence[str],
+    loaded: Model | None,
+    reference: pa.Table,
+    inputs: Inputs,
+    fingerprint: str,
+    where: str,
+) -> ModelSetup:
+    model, fidelity = loaded, None
+    logged = tuple(settings.columns.predictions) if model is None else ()
+    if model is None:
+        model, fidelity = _surrogate(settings, reference, inputs, where)
+    background = _background(model, inputs, settings.background_rows)
+    options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
+    turned, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
+    # A surrogate follows the logged score, which speaks of the positive class already.
+    model = turned if loaded else model
+    label, unknown = labels.encode(reference[LABEL])
+    if unknown.sum() > np.count_nonzero(~np.isnan(label)):
+        raise labels.refusal(reference[LABEL], where)
+    attributor = Attributor(model, background, loss, settings.feature_groups, settings.memory_mib << 20)
+    if attributor.route == "sampling":
+        log.warning("%s: shares are sampled, not exact, because %s.", settings.name, attributor.why_sampled)
+    return ModelSetup(attributor, logged, labels, fingerprint, reference, settings, groups, fidelity, loaded)
+
+
+def _surrogate(
+    settings: MonitorSettings, reference: pa.Table, inputs: Inputs, where: str
+) -> tuple[Model, float]:
+    from monitor.runtime.surrogate import fit_surrogate  # scikit-learn is slow to import.
+
+    logged = settings.columns.predictions
+    require_columns(reference.column_names, logged, where)
+    outputs = len(settings.classes or logged) if settings.task == "multiclass" else 1
+    if settings.task == "multiclass" and outputs < 3:
+        raise InputError("List each class's column under columns.prediction, or set `classes`.")
+    model, fidelity = fit_surrogate(inputs, logged_predictions(reference, logged, outputs), settings.task)
+    log.info("%s: the surrogate's fidelity is R2 = %.3f", settings.name, fidelity)
+    return model, fidelity
+
+
+def _background(model: Model, inputs: Inputs, rows: int) -> Inputs:
+    """A seeded sample of the reference, without any rows that the model cannot score."""
+    drawn = inputs[sample(len(inputs), rows)]
+    complete = np.isfinite(drawn.known()).all(axis=1)
+    try:
+        return drawn[np.isfinite(model.output(drawn)).all(axis=1)]
+    except ValueError:
+        if complete.all() or not complete.any():
+            raise
+        return drawn[complete]

@@ -1,0 +1,95 @@
+"""The reference: a seeded sample of a good period, from its source or from the first windows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from monitor.config.settings import MonitorSettings
+from monitor.contracts import Source
+from monitor.core.data.inputs import Feature
+from monitor.core.data.samples import sample_by_id
+from monitor.core.data.tables import ID, LABEL, TIME
+from monitor.core.data.times import NO_TIME, read_times
+from monitor.core.data.values import as_text, stack
+from monitor.core.errors import InputError
+from monitor.runtime.reading import SOURCE_SECONDS, request_for, tidy
+from monitor.runtime.timeouts import in_background
+from monitor.store import chunks, inbox
+from monitor.store.joining import current_labels, with_labels
+from monitor.store.monitor_store import MonitorStore
+from monitor.store.packing import unpack_table
+
+MAX_ROWS, MAX_CELLS = 30_000, 10_000_000
+# With no reference, the first windows are used until they hold this much.
+ENOUGH_ROWS = 5000
+ENOUGH_WINDOWS, ENOUGH_ROWS_IN_THEM = 7, 500
+
+
+def read_reference(
+    store: MonitorStore, settings: MonitorSettings, source: Source, features: Sequence[Feature]
+) -> pa.Table:
+    """With TIME (NO_TIME if it has none) and LABEL. Known `features` help to read text files."""
+    columns = settings.columns
+    request = request_for("reference", settings, features)
+
+    def tables() -> Iterator[pa.Table]:
+        for batch in in_background(source.read(request), SOURCE_SECONDS):
+            if batch.problem:
+                raise InputError(f"The reference: {batch.problem}")
+            if batch.rows is not None:
+                yield batch.rows
+        with store.read() as connection:
+            pushed = inbox.waiting(connection, store.id, "reference")
+        yield from (unpack_table(row.data) for row in pushed)
+
+    try:
+        table = _sample(tidy(rows, columns, request.columns) for rows in tables())
+    except FileNotFoundError as error:
+        raise InputError(f"The reference does not exist: {error}.") from error
+    if table is None or not len(table):
+        raise InputError("The reference has no rows. Give it a good period, or leave it out.")
+    time = np.full(len(table), NO_TIME)
+    if columns.time in table.column_names:
+        try:
+            time = read_times(table[columns.time], settings.timezone, settings.time_format)[0]
+        except InputError as error:
+            raise InputError(f'The reference, column "{columns.time}": {error}') from error
+    label = table[columns.label] if columns.label in table.column_names else pa.nulls(len(table))
+    return table.append_column(TIME, pa.array(time)).append_column(LABEL, as_text(label))
+
+
+def first_windows(
+    store: MonitorStore, settings: MonitorSettings, version: str
+) -> tuple[pa.Table | None, bool]:
+    """A version's earliest rows, and whether there are enough of them to be final."""
+    with store.read() as connection:
+        sizes = chunks.sizes(connection, store.id, version=version)
+        total = np.cumsum([size.rows for size in sizes])
+        windows = np.arange(1, len(sizes) + 1)
+        enough = (total >= ENOUGH_ROWS) | (windows >= ENOUGH_WINDOWS) & (total >= ENOUGH_ROWS_IN_THEM)
+        count = int(enough.argmax()) + 1 if enough.any() else len(sizes)
+
+        def rows_in(window: int) -> pa.Table:
+            own = chunks.load(connection, store.id, window, explained=False)
+            table = stack(c.rows for c in own if c.kind == chunks.PREDICTIONS and c.version == version)
+            # Labels from a stream of their own would make the result depend on when they came.
+            labels = None if settings.labels else current_labels(own)
+            return with_labels(table, labels).sort_by([(TIME, "ascending"), (ID, "ascending")])
+
+        # The last of them may still grow, until a later window has begun.
+        return _sample(rows_in(size.window) for size in sizes[:count]), count < len(sizes)
+
+
+def _sample(tables: Iterable[pa.Table]) -> pa.Table | None:
+    """In bounded memory, and the same rows however they are split into tables."""
+    kept = None
+    places, seen = np.zeros(0, np.int64), 0
+    for table in tables:
+        kept = table if kept is None else stack([kept, table])
+        places = np.r_[places, np.arange(seen, seen + len(table))]
+        seen += len(table)
+        winners = sample_by_id(places, min(MAX_ROWS, MAX_CELLS // max(kept.num_columns, 1)))
+        if not winners.all():
+            kept, places = kept.filter(winners), places[winners]
+    return kept

@@ -1,0 +1,68 @@
+"""Joins stored predictions, their explanations and their labels into `Rows`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor.config.settings import Columns
+from monitor.core.attribution.explained import Explained
+from monitor.core.data.inputs import Feature, encode
+from monitor.core.data.labels import Labels
+from monitor.core.data.tables import ID, LABEL, TIME, latest_per_id, logged_predictions
+from monitor.core.data.values import as_numbers, stack
+from monitor.core.stats.rows import Rows
+from monitor.core.stats.series import Series
+from monitor.store.chunks import LABELS, Chunk
+
+
+def current_labels(chunks: Sequence[Chunk]) -> pa.Table | None:
+    """The label that stands for each id."""
+    tables = [chunk.rows for chunk in chunks if chunk.kind == LABELS]
+    if not tables:
+        return None
+    labels = stack(tables)
+    standing = latest_per_id(labels)
+    return labels if len(standing) == len(labels) else labels.take(standing)
+
+
+def with_labels(table: pa.Table, labels: pa.Table | None) -> pa.Table:
+    if labels is None:
+        return table.append_column(LABEL, pa.nulls(len(table), pa.string()))
+    if labels[ID].equals(table[ID]):
+        return table.append_column(LABEL, labels[LABEL])
+    places = pc.index_in(table[ID], labels[ID].combine_chunks())
+    return table.append_column(LABEL, labels[LABEL].take(places))
+
+
+def concatenate(parts: Sequence[Explained]) -> Explained:
+    if len(parts) == 1:
+        return parts[0]
+    arrays = zip(*((part.output, part.shap, part.coupled) for part in parts), strict=True)
+    # Transposed, to keep each feature's values together in memory.
+    return Explained(*(np.concatenate([a.T for a in own], axis=-1).T for own in arrays))
+
+
+def join(chunks: Sequence[Chunk], series: Series, columns: Columns) -> Rows:
+    """One series' rows among a window's chunks, ordered by time and id whatever their arrival."""
+    own = [chunk for chunk in chunks if chunk.series_id == series.id]
+    table = with_labels(stack(chunk.rows for chunk in own), current_labels(chunks))
+    explained = concatenate([chunk.explained for chunk in own if chunk.explained])
+    if not (np.diff(np.asarray(table[TIME])) > 0).all():
+        order = np.asarray(pc.sort_indices(table, [(TIME, "ascending"), (ID, "ascending")]), np.int64)
+        table, explained = table.take(order), explained[order]
+    return rows_of(table, explained, series.features, series.labels, columns)
+
+
+def rows_of(
+    table: pa.Table, explained: Explained, features: Sequence[Feature], labels: Labels, columns: Columns
+) -> Rows:
+    """`table` has TIME and LABEL."""
+    weight, logged = np.ones(len(table)), None
+    if columns.weight in table.column_names:
+        weight = np.nan_to_num(as_numbers(table[columns.weight])[0], posinf=0).clip(0)
+    if columns.predictions:
+        logged = logged_predictions(table, columns.predictions, explained.output.shape[1])
+    label, bad_label = labels.encode(table[LABEL])
+    return Rows(table, encode(features, table), explained, label, bad_label, logged, weight)
