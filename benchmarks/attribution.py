@@ -114,7 +114,7 @@ def _small_and_parallel(table, inputs, labels):
     )
 
     explainers = [LossExplainer(model, background, threads=threads) for threads in (1, 2)]
-    one, two = (timed(lambda e=own: e.explain(rows, truth), 7)[0] for own in explainers)
+    one, two = (timed(lambda e=explainer: e.explain(rows, truth), 7)[0] for explainer in explainers)
     yield f"{table}, two threads against one", f"{one / two:.2f} times"
 
 

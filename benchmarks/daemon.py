@@ -33,8 +33,8 @@ def write_logs(folder, rows, kind="parquet"):
         (folder / stream).mkdir()
     for first in range(0, rows, MILLION):
         part = logged(min(MILLION, rows - first), PER_WINDOW, first)
-        for stream, own in (("scores", part.drop(columns="label")), ("labels", part[["id", "label"]])):
-            getattr(own, f"to_{kind}")(folder / stream / f"{first:08}.{kind}", index=False)
+        for stream, frame in (("scores", part.drop(columns="label")), ("labels", part[["id", "label"]])):
+            getattr(frame, f"to_{kind}")(folder / stream / f"{first:08}.{kind}", index=False)
 
 
 def catch_up(folder, **settings):

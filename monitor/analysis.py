@@ -74,7 +74,7 @@ class Analysis:
 
     @property
     def contributions(self) -> pd.DataFrame:
-        """Each feature's mean share of the loss, by window."""
+        """Each feature's mean contribution to the loss, by window."""
         starts = pd.to_datetime([entry["start"] for entry in self.history], utc=True)
         index = starts.tz_convert(self.viewer.job.settings.timezone)
         return pd.DataFrame([entry["contributions"] for entry in self.history], index)
@@ -136,8 +136,10 @@ def analyze(
         ready["model"] = Loaded(model=read)
         task = task or read.task
     values = {"name": "model", "task": task, "window": window, "columns": columns}
-    own = validate(MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze")
-    job = Job.from_settings(own, Path.cwd(), **ready)
+    validated = validate(
+        MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze"
+    )
+    job = Job.from_settings(validated, Path.cwd(), **ready)
 
     folder = tempfile.mkdtemp(prefix="shapley-monitor-")
     db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)

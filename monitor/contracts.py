@@ -124,7 +124,7 @@ class ModelLoader(Plugin, frozen=True):
     def load(self, context: ModelContext) -> Model: ...
 
     def revision(self) -> str:
-        """A cheap mark, asked at each poll, that changes when the model should be loaded again."""
+        """A cheap token, read at each poll, that changes when the model should be loaded again."""
         return ""
 
     @classmethod

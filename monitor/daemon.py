@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(self, settings: Settings) -> None:
-        # Told the monitor, the step, and how many rows it has just finished.
+        # Called with the monitor, the step, and how many rows it has just finished.
         self.progress: Callable[[str, str, int], None] = lambda name, step, rows: None
         self.jobs: dict[str, Job] = {}
         self.notifiers: dict[str, Notifier] = {}
@@ -50,9 +50,11 @@ class Daemon:
     def _adopt(self, settings: Settings) -> None:
         """Build every plugin first, so that bad settings change nothing."""
         jobs = {}
-        for own in settings.monitors:
-            job = self.jobs.get(own.name)
-            jobs[own.name] = job if job and job.settings == own else Job.from_settings(own, settings.folder)
+        for monitor in settings.monitors:
+            job = self.jobs.get(monitor.name)
+            jobs[monitor.name] = (
+                job if job and job.settings == monitor else Job.from_settings(monitor, settings.folder)
+            )
         notifiers = build_notifiers(settings)
         if settings.reports:
             from monitor.reports.building import load_sections

@@ -78,7 +78,7 @@ class LossExplainer:
         self.route, self.feature_names = self._attributor.route, self._attributor.names
         if self.route == "sampling":
             why = self._attributor.why_sampled
-            warnings.warn(f"Shares are sampled, not exact, because {why}.", stacklevel=2)
+            warnings.warn(f"Contributions are sampled, not exact, because {why}.", stacklevel=2)
 
     def explain(self, X: Any, y: Any, sample_weight: Any = None) -> "shap.Explanation":
         """Each row's values add up to its loss less its base value, both times its weight."""
@@ -92,9 +92,9 @@ class LossExplainer:
             error = error * weight[:, None]
         else:
             explained, error = self._attributor.explain(inputs, self._threads), None
-        shares = baseline.shares(explained, label)
-        shares *= weight[:, None]
-        return self._explanation(inputs, shares, baseline.base(label) * weight, error_std=error)
+        values = baseline.contributions(explained, label)
+        values *= weight[:, None]
+        return self._explanation(inputs, values, baseline.base(label) * weight, error_std=error)
 
     def explain_output(self, X: Any) -> "shap.Explanation":
         """Ordinary interventional SHAP values of the raw output; one layer per class if several."""

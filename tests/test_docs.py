@@ -83,8 +83,8 @@ def test_every_command_metric_and_endpoint_is_documented():
     commands = typer.main.get_command(app).commands
     flags = [
         flag
-        for own in commands.values()
-        for option in own.params
+        for command in commands.values()
+        for option in command.params
         for flag in option.opts
         if flag.startswith("--")
     ]

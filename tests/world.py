@@ -182,14 +182,14 @@ class Project:
         return self.query(history_entries)
 
     def status(self):
-        return self.query(lambda connection, own: monitors.find(connection, own.name))
+        return self.query(lambda connection, monitor: monitors.find(connection, monitor.name))
 
     def rejected(self):
         monitor = self.status().id
-        return self.query(lambda connection, own: inbox.rejected(connection, monitor, 1000))
+        return self.query(lambda connection, _: inbox.rejected(connection, monitor, 1000))
 
     def incidents(self, *severities, check=None):
-        found = [one.to_json() for one in self.query(lambda connection, own: incidents.find(connection))]
+        found = [one.to_json() for one in self.query(lambda connection, _: incidents.find(connection))]
         return [
             i
             for i in found

@@ -57,20 +57,20 @@ def history(name: Name, as_json: AsJson = False, config: Config = None) -> None:
     metric = "rmse" if settings.monitor(name).task == "regression" else "auc"
     by_feature = defaultdict(list)
     for entry in entries:
-        for feature, share in entry["contributions"].items():
-            by_feature[entry["series"], feature].append(share)
+        for feature, value in entry["contributions"].items():
+            by_feature[entry["series"], feature].append(value)
     # From the first windows, so that a lasting fault does not become the usual.
-    usual = {key: median(shares[:USUAL_WINDOWS]) for key, shares in by_feature.items()}
+    usual = {key: median(values[:USUAL_WINDOWS]) for key, values in by_feature.items()}
 
     def row(entry: dict[str, Any]) -> list[Any]:
-        rises = {name: share - usual[entry["series"], name] for name, share in entry["contributions"].items()}
+        rises = {name: value - usual[entry["series"], name] for name, value in entry["contributions"].items()}
         worst = max(rises, key=rises.__getitem__, default=None)
         counts = [entry[key] for key in ("rows", "labelled", "loss")]
         notes = " ".join([entry["version"] or "", *entry["notes"]]).strip()
         rise = worst and f"{worst} {rises[worst]:+.3g}"
         return [entry["start"][:16].replace("T", " "), *counts, entry["metrics"].get(metric), rise, notes]
 
-    columns = ["start", "rows", "labelled", "loss", metric, "share that rose most", "notes"]
+    columns = ["start", "rows", "labelled", "loss", metric, "contribution that rose most", "notes"]
     return print_table(columns, map(row, entries), "No windows yet. Run `monitor run --once`.")
 
 
@@ -82,40 +82,48 @@ def explain(
     config: Config = None,
 ) -> None:
     """One row: how its prediction and its loss came about, and its reason codes."""
-    from monitor.core.presentation.row_story import tell
+    from monitor.core.presentation.row_explanation import explain_row
     from monitor.reports.view_loader import Viewer
     from monitor.runtime.job import Job
 
     settings = read_settings(config)
     with store(settings) as db:
-        story = tell(*Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id))
+        explanation = explain_row(
+            *Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id)
+        )
     if as_json:
-        return print_json(story)
-    return _print_story(story)
+        return print_json(explanation)
+    return _print_explanation(explanation)
 
 
-def _print_story(story: dict[str, Any], most: int = 15) -> None:
-    pushes, shares = story["output_contributions"], story["contributions"]
-    ranked = sorted(pushes, key=lambda feature: -abs(pushes[feature]))
-    largest = max(map(abs, pushes.values()), default=0) or 1
-    rows = [["(average row)", "", story["base_output"], "", story["base_loss"]]]
+def _print_explanation(explanation: dict[str, Any], most: int = 15) -> None:
+    effects, contributions = explanation["output_contributions"], explanation["contributions"]
+    ranked = sorted(effects, key=lambda feature: -abs(effects[feature]))
+    largest = max(map(abs, effects.values()), default=0) or 1
+    rows = [["(average row)", "", explanation["base_output"], "", explanation["base_loss"]]]
     for feature in ranked[:most]:
-        push = pushes[feature]
-        bar = ("+" if push > 0 else "-") * round(12 * abs(push) / largest)
-        rows.append([feature, show(story["features"].get(feature)), push, bar, shares.get(feature)])
+        effect = effects[feature]
+        bar = ("+" if effect > 0 else "-") * round(12 * abs(effect) / largest)
+        rows.append(
+            [feature, show(explanation["features"].get(feature)), effect, bar, contributions.get(feature)]
+        )
     if rest := ranked[most:]:
-        share = sum(shares[feature] for feature in rest) if shares else None
-        rows.append([f"({len(rest)} others)", "", sum(pushes[feature] for feature in rest), "", share])
-    rows.append(["(this row)", "", story["output"], "", story["loss"]])
+        contribution = sum(contributions[feature] for feature in rest) if contributions else None
+        rows.append(
+            [f"({len(rest)} others)", "", sum(effects[feature] for feature in rest), "", contribution]
+        )
+    rows.append(["(this row)", "", explanation["output"], "", explanation["loss"]])
     codes = [
         [rank, code["feature"], "raises" if code["effect"] > 0 else "lowers"]
-        for rank, code in enumerate(story["reason_codes"], 1)
+        for rank, code in enumerate(explanation["reason_codes"], 1)
     ]
 
-    target = "prediction" if story["class"] is None else f"probability of {story['class']}"
-    print_table(["time", target, "label"], [[story["time"], story["prediction"], story["label"]]])
+    target = "prediction" if explanation["class"] is None else f"probability of {explanation['class']}"
+    print_table(
+        ["time", target, "label"], [[explanation["time"], explanation["prediction"], explanation["label"]]]
+    )
     print()
-    print_table(["feature", "value", story["unit"], "", "loss"], rows)
+    print_table(["feature", "value", explanation["unit"], "", "loss"], rows)
     print()
     print_table(["reason", "feature", target], codes, "This row was not among those explained.")
 
@@ -166,7 +174,7 @@ def report(
     from monitor.runtime.job import Job
 
     settings = read_settings(config)
-    chosen = load_sections(sections and [own.strip() for own in sections.split(",")], settings.folder)
+    chosen = load_sections(sections and [part.strip() for part in sections.split(",")], settings.folder)
     with store(settings) as db:
         viewer = Viewer(Job.from_settings(settings.monitor(name), settings.folder), db)
         save(build_report(viewer, chosen, parse_duration(period)), out, kind, template)

@@ -67,7 +67,7 @@ def catch_up(settings: "Settings") -> dict[str, str]:
         if not daemon.errors:
             with daemon.db.read() as connection:
                 for name in daemon.jobs:
-                    log.info("%s", records.standing(connection, name))
+                    log.info("%s", records.status_line(connection, name))
     return daemon.errors
 
 

@@ -97,4 +97,4 @@ def plugins(as_json: AsJson = False) -> None:
     names = {kind: list(installed(kind)) for kind in KINDS}
     if as_json:
         return print_json(names)
-    return print_table(["kind", "plugins"], [[kind, ", ".join(own)] for kind, own in names.items()])
+    return print_table(["kind", "plugins"], [[kind, ", ".join(found)] for kind, found in names.items()])

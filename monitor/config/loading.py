@@ -56,7 +56,7 @@ def build(kind: str, settings: PluginSettings, folder: Path, where: str) -> Any:
 
 def build_notifiers(settings: Settings) -> dict[str, Notifier]:
     routes = settings.routes.items()
-    return {name: build("notifiers", own, settings.folder, f"Notifier {name}") for name, own in routes}
+    return {name: build("notifiers", route, settings.folder, f"Notifier {name}") for name, route in routes}
 
 
 def validate(shape: type[Shape], values: dict[str, Any], folder: Path, where: str) -> Shape:

@@ -1,4 +1,4 @@
-"""Finds plugins through entry points. The built-in ones register as a stranger's would."""
+"""Finds plugins through entry points. The built-in ones register as third-party ones do."""
 
 import logging
 from functools import cache

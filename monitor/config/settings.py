@@ -65,7 +65,7 @@ class PluginSettings(Typed, frozen=True, extra="allow"):
 
 
 class CheckSettings(PluginSettings, frozen=True):
-    name: str | None = None  # tells two checks of one type apart
+    name: str | None = None  # distinguishes two checks of one type
 
 
 class NotifySettings(PluginSettings, frozen=True):
@@ -91,7 +91,7 @@ class Columns(Strict, frozen=True, coerce_numbers_to_str=True):
 
     @property
     def reserved(self) -> set[str | None]:
-        """Columns that are no features."""
+        """Columns that are not features."""
         named = {self.id, self.time, self.label, self.label_time, self.weight, self.version}
         return {*named, self.features, *self.predictions, *self.ignore}
 

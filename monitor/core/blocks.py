@@ -45,8 +45,8 @@ class Table:
         columns = enumerate(zip(*self.rows, strict=True))
         return {
             at
-            for at, own in columns
-            if all(number.fullmatch(show(c)) and not isinstance(c, Link) for c in own)
+            for at, cells in columns
+            if all(number.fullmatch(show(c)) and not isinstance(c, Link) for c in cells)
         }
 
 
@@ -64,7 +64,7 @@ Block = Heading | Text | Facts | Table | Chart
 
 
 def checked(blocks: Sequence[Block]) -> Sequence[Block]:
-    """Raises, inside a section's own turn, for blocks that could not be rendered."""
+    """Raises, while the section is running, for blocks that could not be rendered."""
     for block in blocks:
         if not isinstance(block, Block):
             raise TypeError(f"a section returns blocks, not {type(block).__name__}")

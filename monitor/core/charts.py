@@ -36,9 +36,9 @@ THEME = {
 
 def data(**columns: Any) -> Spec:
     """Inline data from equally long columns; a single value is repeated."""
-    lists = {name: np.asarray(own).tolist() if np.ndim(own) else None for name, own in columns.items()}
-    length = max((len(own) for own in lists.values() if own is not None), default=1)
-    full = [[columns[name]] * length if own is None else own for name, own in lists.items()]
+    lists = {name: np.asarray(value).tolist() if np.ndim(value) else None for name, value in columns.items()}
+    length = max((len(column) for column in lists.values() if column is not None), default=1)
+    full = [[columns[name]] * length if column is None else column for name, column in lists.items()]
     return {"values": [dict(zip(columns, map(_short, row), strict=True)) for row in zip(*full, strict=True)]}
 
 
@@ -102,7 +102,7 @@ def lines(values: Spec, x: Spec, y_title: str, *extra: Spec, height: int = 200, 
 
 def bars(names: Sequence[str], title: str, **series: Any) -> Spec:
     """Horizontal bars; several series stand side by side."""
-    values = together(*(data(name=names, value=own, series=label) for label, own in series.items()))
+    values = together(*(data(name=names, value=lengths, series=label) for label, lengths in series.items()))
     many = len(series) > 1
     encoding = {"color": category("series", legend={} if many else None)}
     encoding |= {"yOffset": category("series")} if many else {}
@@ -140,7 +140,7 @@ def matrix(
 def waterfall(
     names: Sequence[str], steps: np.ndarray, start: tuple[str, float], end: str, title: str, most: int = 8
 ) -> Spec:
-    """From a starting level, step by step, largest first. The small steps are lumped together."""
+    """From a starting level, step by step, largest first. The small steps are added together."""
     order = np.argsort(-np.abs(steps), kind="stable")
     labels, sizes = [names[at] for at in order[:most]], steps[order[:most]]
     if len(order) > most:

@@ -47,13 +47,13 @@ class History:
         return self.series
 
     @property
-    def own(self) -> list[Incident]:
+    def check_incidents(self) -> list[Incident]:
         return [incident for incident in self.incidents if incident.check == self.check]
 
     @property
     def open(self) -> dict[str, Incident]:
         """This check's open incidents, by key."""
-        return {incident.key: incident for incident in self.own if not incident.resolved}
+        return {incident.key: incident for incident in self.check_incidents if not incident.resolved}
 
     def is_paged(self) -> bool:
         """Whether another check has a critical incident open, which a lesser finding would echo."""
@@ -71,7 +71,7 @@ class History:
     ) -> list[Finding]:
         """A finding that opens after `opens` flagged windows in a row, and ends after `ends` clear ones.
 
-        `describe` is given its onset. While the last window is clear, the earlier description stands.
+        `describe` is given its onset. While the last window is clear, the earlier description is kept.
         """
         incident, bad = self.open.get(key), np.asarray(bad, bool)
         if incident is None:

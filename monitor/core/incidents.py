@@ -14,7 +14,7 @@ Resolution = Literal["recovered", "accepted", "superseded"]
 @dataclass(frozen=True)
 class Culprit:
     feature: str
-    loss_change: float | None = None  # rise in its mean share of the loss, if labels show one
+    loss_change: float | None = None  # rise in its mean contribution to the loss, if labels show one
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class Finding:
         return self.culprits[0].loss_change if self.culprits else None
 
     def checked(self) -> "Finding":
-        """As it will be stored. Raises, inside the check's own turn, if it could not be."""
+        """As it will be stored. Raises, while the check is running, if it could not be."""
         if self.severity not in SEVERITIES or self.onset.tzinfo is None:
             raise ValueError("a finding needs a known severity, and an onset with a time zone")
         plain = [self.evidence, [vars(culprit) for culprit in self.culprits]]
         text = json.dumps(plain, default=lambda value: value.tolist())
         evidence, culprits = json.loads(text, parse_constant=lambda name: None)
-        return replace(self, evidence=evidence, culprits=[Culprit(**own) for own in culprits])
+        return replace(self, evidence=evidence, culprits=[Culprit(**fields) for fields in culprits])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ class Incident(Finding):
 
 
 def is_past(incidents: Sequence[Incident], check: str, now: datetime) -> bool:
-    """Whether an incident already speaks for this time, so that judging it again would repeat it.
+    """Whether an incident already covers this time, so that judging it again would repeat it.
 
     Windows are judged again when late data changes them.
     """

@@ -1,6 +1,6 @@
-"""Losses, and the chain rule that turns Shapley values of the output into shares of the loss.
+"""Losses, and the chain rule that turns Shapley values of the output into loss contributions.
 
-Outputs are (rows, outputs) on the model's own scale; labels are (rows,). A row's shares are
+Outputs are (rows, outputs) on the model's own scale; labels are (rows,). A row's contributions are
 
     sum over outputs of slope * shap  +  coupled
 
@@ -65,7 +65,7 @@ class Loss:
 
     @property
     def counts_sides(self) -> bool:
-        """Whether it is minimised by a quantile, so that only the side of an error tells."""
+        """Whether it is minimised by a quantile, so that only the sign of an error matters."""
         return self.name in ("absolute_error", "pinball")
 
     @property
@@ -91,8 +91,8 @@ class Loss:
             return ((prediction - target) ** 2).sum(axis=1)
         if self.name == "log_loss":
             single = prediction.shape[1] == 1
-            chance = 1 - np.abs(error) if single else (prediction * target).sum(axis=1)
-            return -np.log(np.maximum(chance, SMALLEST_PROBABILITY))
+            probability = 1 - np.abs(error) if single else (prediction * target).sum(axis=1)
+            return -np.log(np.maximum(probability, SMALLEST_PROBABILITY))
         if self.name == "absolute_error":
             return np.abs(error)
         if self.name == "pinball":
@@ -100,8 +100,8 @@ class Loss:
         mean, p = np.maximum(prediction[:, 0], SMALLEST_MEAN), self.power
         if self.name == "poisson":
             return 2 * (xlogy(label, label / mean) - label + mean)
-        own = label ** (2 - p) / ((1 - p) * (2 - p))
-        return 2 * (own - label * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p))
+        saturated = label ** (2 - p) / ((1 - p) * (2 - p))
+        return 2 * (saturated - label * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p))
 
     def undefined(self, label: np.ndarray) -> np.ndarray:
         """Flags for labels that this loss cannot take."""
@@ -115,7 +115,7 @@ class Loss:
         return error
 
     def base(self, background: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """The loss that a row's shares start from, given the background's outputs."""
+        """The loss that a row's contributions start from, given the background's outputs."""
         mean = background.mean(axis=0)
         if not self.pairwise:
             return self.value(np.tile(mean, (len(label), 1)), label)
@@ -151,18 +151,18 @@ class Loss:
         slope = np.zeros_like(step)
         for point, weight in zip((points + 1) / 2, weights / 2, strict=True):
             slope += weight * self._gradient(start + point * step, label)
-        # What quadrature misses goes along the line itself, so that the shares add up exactly.
+        # What quadrature misses goes along the line itself, so that contributions add up exactly.
         missed = self.value(output, label) - self.base(background, label) - (slope * step).sum(1)
         return slope + step * (missed / np.maximum((step**2).sum(axis=1), 1e-12))[:, None]
 
     def _gradient(self, output: np.ndarray, label: np.ndarray) -> np.ndarray:
-        chance = self.prediction(output)
-        error = chance - _target(label, output)
+        probability = self.prediction(output)
+        error = probability - _target(label, output)
         if self.name == "log_loss":
             return error
         if self.link == "probability":
             return 2 * error
-        return 2 * chance * (error - (chance * error).sum(axis=1, keepdims=True))
+        return 2 * probability * (error - (probability * error).sum(axis=1, keepdims=True))
 
 
 def predict(link: Link, output: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ class Model:
     # For libraries that spell names their own way, as LightGBM writes "a b" as "a_b".
     spell: Callable[[str], str] = str
     # For a model that stores its levels damaged: by position, (name, values seen) -> levels.
-    mend_levels: Mapping[int, Callable[[str, list[str]], tuple[Any, ...] | None]] = field(
+    repair_levels: Mapping[int, Callable[[str, list[str]], tuple[Any, ...] | None]] = field(
         default_factory=dict
     )
     importance: np.ndarray | None = None  # the library's own, by input column
@@ -71,8 +71,8 @@ class Model:
             levels = self.levels.get(index)
             if name in categories and not levels and self.levels.get(index, ()) is not None:
                 levels = tuple(categories[name])
-            elif index in self.mend_levels:
-                levels = self.mend_levels[index](name, distinct(sample[name])[0])
+            elif index in self.repair_levels:
+                levels = self.repair_levels[index](name, distinct(sample[name])[0])
             elif levels == () or (index not in self.levels and holds_text(sample[name])):
                 levels = levels_in(sample[name])
             features.append(Feature(name, levels))
@@ -90,7 +90,7 @@ class Model:
         return list(offered)
 
     def flipped(self) -> "Model":
-        """The same binary model, speaking of its other class."""
+        """The same binary model, with its other class as the positive one."""
         shift = 1.0 if self.link == "probability" else 0.0
         form = self.form
         if isinstance(form, Linear):

@@ -78,7 +78,7 @@ def write(folder: Path, seconds_per_day: float | None = None) -> Path:
 
 
 def verdict(settings: Settings) -> str:
-    """What was planted, what overall loss shows of it, and what the monitor made of it."""
+    """What was planted, what overall loss shows of it, and what the monitor found."""
     with closing(Database(settings.database.get_secret_value())) as db, db.read() as connection:
         entries = history_entries(connection, settings.monitors[0])
         found = incidents.find(connection)

@@ -128,10 +128,10 @@ def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> list
     except ValueError:  # `monitor check` will say why.
         return []
     # A very good classifier is close to its labels too, but those take only two values.
-    columns = {name: own for name in spare if len(np.unique(own := as_numbers(rows[name])[0])) > 2}
+    columns = {name: values for name in spare if len(np.unique(values := as_numbers(rows[name])[0])) > 2}
     found = []
     for answer in answers.T:
-        gaps = {name: np.quantile(np.abs(own - answer), 0.9) for name, own in columns.items()}
+        gaps = {name: np.quantile(np.abs(values - answer), 0.9) for name, values in columns.items()}
         near = [name for name in gaps if gaps[name] < 0.02 * answer.std()]
         if not near:
             return []

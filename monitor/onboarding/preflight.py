@@ -38,7 +38,7 @@ class FirstRows(Source, frozen=True):
 
 def try_out(settings: Settings) -> Iterator[Result]:
     require_tokens(settings)
-    jobs = [Job.from_settings(own, settings.folder) for own in settings.monitors]
+    jobs = [Job.from_settings(monitor, settings.folder) for monitor in settings.monitors]
     notifiers = build_notifiers(settings)
     for report in settings.reports:
         load_sections(report.sections, settings.folder)

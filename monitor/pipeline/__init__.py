@@ -1,4 +1,4 @@
-"""The steps of one poll; `monitor.polling` runs them in order.
+"""The steps of one poll; `polling` runs them in order.
 
 A step that can take long is a generator. It yields a count of rows each time it has stored a part of
 its work, and may be closed at any of those points.

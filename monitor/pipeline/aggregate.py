@@ -53,21 +53,25 @@ def aggregate(
             while dirty and rows < COMMIT_ROWS and len(batch) < COMMIT_WINDOWS:
                 key, duplicates = dirty.popleft()
                 with store.read() as connection:
-                    own = chunks.load(connection, store.id, key)
-                    ids = sorted({chunk.series_id for chunk in own if chunk.series_id})
+                    loaded = chunks.load(connection, store.id, key)
+                    ids = sorted({chunk.series_id for chunk in loaded if chunk.series_id})
                     series = [store.series(connection, id_) for id_ in ids]
                 batch.append(
-                    (key, own, pool.submit(_summaries, settings, group_columns, key, own, series, duplicates))
+                    (
+                        key,
+                        loaded,
+                        pool.submit(_summaries, settings, group_columns, key, loaded, series, duplicates),
+                    )
                 )
-                rows += sum(len(chunk.rows) for chunk in own if chunk.series_id)
+                rows += sum(len(chunk.rows) for chunk in loaded if chunk.series_id)
             # Waited for here, so that the write lock is held only while writing.
-            results = [(key, own, future.result()) for key, own, future in batch]
+            results = [(key, loaded, future.result()) for key, loaded, future in batch]
             with store.write() as connection:
                 all_series = stored.ids(connection, store.id)
-                for key, own, summaries in results:
+                for key, loaded, summaries in results:
                     _save(connection, key, summaries, all_series, label_free)
                     chunks.mark_clean(connection, store.id, key)
-                    _compact(connection, store.id, own)
+                    _compact(connection, store.id, loaded)
             yield rows
 
 
@@ -75,7 +79,7 @@ def _summaries(
     settings: MonitorSettings,
     group_columns: Sequence[str],
     key: int,
-    own: Sequence[Chunk],
+    loaded: Sequence[Chunk],
     all_series: Sequence[Series],
     duplicates: int,
 ) -> list[Summary]:
@@ -83,7 +87,9 @@ def _summaries(
     end = settings.windowing.end_of(start)
     summaries = []
     for series in all_series:
-        rows = _within_budget(join(own, series, settings.columns), row_budget(series, settings.explain_rows))
+        rows = _within_budget(
+            join(loaded, series, settings.columns), row_budget(series, settings.explain_rows)
+        )
         window = summarise(rows, series, start, end, settings.threshold, group_columns, duplicates)
         summaries.append((series, window, from_micros(rows.time.max())))
     return summaries
@@ -114,9 +120,9 @@ def _save(
             incidents.rewind(connection, series.id, window.start, keep=label_free)
 
 
-def _compact(connection: Connection, monitor: int, own: Sequence[Chunk]) -> None:
+def _compact(connection: Connection, monitor: int, loaded: Sequence[Chunk]) -> None:
     groups: dict[int | None, list[Chunk]] = {}
-    for chunk in own:
+    for chunk in loaded:
         # All of the labels, since their order matters.
         if chunk.kind == LABELS or (chunk.series_id and len(chunk.rows) < SMALL_CHUNK_ROWS):
             groups.setdefault(chunk.series_id, []).append(chunk)

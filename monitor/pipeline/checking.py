@@ -26,7 +26,7 @@ class CheckRunner:
         return [name for name, check in checks if check.runs_on in runs_on and name not in self.failures]
 
     def run(self, name: str, history: History, current: list[Incident], now: datetime) -> list[Incident]:
-        """The `current` incidents after this check has spoken for the time `now`."""
+        """The `current` incidents after this check has run as of `now`."""
         if is_past(current, name, now):
             return current
         so_far = [incident for incident in current if incident.detected <= now]
@@ -39,7 +39,7 @@ class CheckRunner:
             self.failures[name] = error
             return current
         horizon = history.windows[0].start if history.windows else BEGINNING
-        findings = not_accepted(findings, history.own, horizon)
+        findings = not_accepted(findings, history.check_incidents, horizon)
         series_id = history.series.id if history.series else None
         return advance(current, findings, now, monitor=self.settings.name, series_id=series_id, check=name)
 

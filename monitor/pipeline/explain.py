@@ -50,8 +50,8 @@ def _explain_version(store: MonitorStore, loaded: Loaded, budget: int | None, ex
         rows = 0
         with store.write() as connection:
             for chunk in batch:
-                own = explained[rows : rows + len(chunk.rows)]
-                chunks.set_explained(connection, store.id, chunk, loaded.series.id, own)
+                part = explained[rows : rows + len(chunk.rows)]
+                chunks.set_explained(connection, store.id, chunk, loaded.series.id, part)
                 rows += len(chunk.rows)
         return rows
 
@@ -63,7 +63,7 @@ def _explain_version(store: MonitorStore, loaded: Loaded, budget: int | None, ex
                 yield store_oldest()
         while under_way:
             yield store_oldest()
-    except GeneratorExit:  # The turn is over, but a slow model's work is too dear to throw away.
+    except GeneratorExit:  # The turn is over, but a slow model's work is too costly to throw away.
         while under_way:
             store_oldest()
 
@@ -89,16 +89,16 @@ def _waiting(store: MonitorStore, series: Series, budget: int | None) -> Iterato
     """Each waiting chunk, with flags for its rows that are within their window's budget."""
     with store.read() as connection:
         sizes = chunks.sizes(connection, store.id, series_id=None, version=series.version)
-    # Rows that are explained already matter only as rivals for the budget.
+    # Rows that are explained already matter only as competitors for the budget.
     filters = {"kind": PREDICTIONS, "version": series.version} | ({} if budget else {"series_id": None})
     for size in sizes:
         with store.read() as connection:
-            own = chunks.load(connection, store.id, size.window, explained=False, **filters)
-        own = [chunk for chunk in own if chunk.series_id in (None, series.id)]
-        ends = np.cumsum([len(chunk.rows) for chunk in own])
+            stored = chunks.load(connection, store.id, size.window, explained=False, **filters)
+        stored = [chunk for chunk in stored if chunk.series_id in (None, series.id)]
+        ends = np.cumsum([len(chunk.rows) for chunk in stored])
         chosen = np.ones(ends[-1], bool)
         if budget:
-            chosen = sample_by_id(np.concatenate([chunk.rows[ID] for chunk in own]), budget)
-        for chunk, flags in zip(own, np.split(chosen, ends[:-1]), strict=True):
+            chosen = sample_by_id(np.concatenate([chunk.rows[ID] for chunk in stored]), budget)
+        for chunk, flags in zip(stored, np.split(chosen, ends[:-1]), strict=True):
             if chunk.series_id is None:
                 yield chunk, flags

@@ -26,7 +26,7 @@ from monitor.store import monitors
 from monitor.store.database import Database
 from monitor.store.monitor_store import MonitorStore
 
-# Told the step, and how many rows it has just finished.
+# Called with the step, and how many rows it has just finished.
 KeepGoing = Callable[[str, int], bool]
 log = logging.getLogger(__name__)
 

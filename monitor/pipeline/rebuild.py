@@ -81,10 +81,10 @@ def _cut_again(connection: Connection, monitor: int, windowing: Windowing) -> No
     for key in chunks.windows(connection, monitor):
         windows.remove(connection, all_series, from_key(key))
     for key in chunks.windows(connection, monitor):
-        own = chunks.load(connection, monitor, key)
-        labels = current_labels(own)
+        loaded = chunks.load(connection, monitor, key)
+        labels = current_labels(loaded)
         chunks.drop_window(connection, monitor, key)
-        for chunk in (chunk for chunk in own if chunk.kind == PREDICTIONS):
+        for chunk in (chunk for chunk in loaded if chunk.kind == PREDICTIONS):
             keys = windowing.keys(np.asarray(chunk.rows[TIME]))
             ids.forget(connection, monitor, plain(chunk.rows[ID]))
             for new, _ in by_key(keys):

@@ -16,7 +16,7 @@ from monitor.core.errors import NotApplicable, describe
 from monitor.core.presentation.view import View
 from monitor.reports.view_loader import Viewer
 
-# A report's charts show this many of its periods, so that it can be told from the usual.
+# A report's charts show this many of its periods, so that the last can be compared with the usual.
 PERIODS_SHOWN = 13
 
 log = logging.getLogger(__name__)
@@ -43,10 +43,10 @@ def section_names() -> list[str]:
 
 def load_sections(wanted: Sequence[Any] | None, folder: Path) -> list[tuple[str, Section]]:
     """From names or settings; by default the default ones. `all` stands for every one installed."""
-    chosen = [PluginSettings.model_validate(own) for own in wanted or DEFAULT_SECTIONS]
+    chosen = [PluginSettings.model_validate(entry) for entry in wanted or DEFAULT_SECTIONS]
     everything = [PluginSettings(type=name) for name in section_names()]
-    expanded = [one for own in chosen for one in (everything if own.type == "all" else [own])]
-    return [(own.type, build("sections", own, folder, f"section {own.type}")) for own in expanded]
+    expanded = [one for entry in chosen for one in (everything if entry.type == "all" else [entry])]
+    return [(entry.type, build("sections", entry, folder, f"section {entry.type}")) for entry in expanded]
 
 
 def build_part(name: str, section: Section, view: View) -> Part:

@@ -41,7 +41,7 @@ def render(report: Report, kind: str, name: str, template: str | None = None) ->
 def save(report: Report, path: Path, kind: str | None = None, template: Path | None = None) -> None:
     kind = kind or path.suffix.lstrip(".").lower()
     if kind not in ("html", "md", "docx"):
-        raise InputError(f"Cannot tell the format from {path.name}. End it in .html, .md or .docx.")
+        raise InputError(f"Cannot infer the format from {path.name}. End it in .html, .md or .docx.")
     for name, content in render(report, kind, path.name, str(template) if template else None).items():
         (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
         (path.parent / name).write_bytes(content)
@@ -104,9 +104,9 @@ def _word(report: Report) -> bytes:
 def _add_to_word(place: Any, block: Block, width: Any) -> None:
     def paragraph(text: str, bold: bool = False, italic: bool = False) -> None:
         if text:
-            own = place.add_paragraph()
-            run = own.add_run(for_xml(text))
-            run.bold, run.italic, own.paragraph_format.keep_with_next = bold, italic, bold
+            added = place.add_paragraph()
+            run = added.add_run(for_xml(text))
+            run.bold, run.italic, added.paragraph_format.keep_with_next = bold, italic, bold
 
     match block:
         case Heading(text):
@@ -120,8 +120,8 @@ def _add_to_word(place: Any, block: Block, width: Any) -> None:
             texts = [[for_xml(show(value)) for value in row] for row in (columns, *rows)]
             # A header can wrap, so only its longest word counts.
             needs = [
-                min(max(map(len, [*header.split(), *own, ""])), 60) + 4
-                for header, *own in zip(*texts, strict=True)
+                min(max(map(len, [*header.split(), *cells, ""])), 60) + 4
+                for header, *cells in zip(*texts, strict=True)
             ]
             table = place.add_table(0, len(columns), "Light List Accent 1")
             table.autofit = False

@@ -50,13 +50,13 @@ def history_entries(
 
 
 def _entry(window: "Window", span: "Span", windowing: Windowing) -> dict[str, Any]:
-    shares = window.contributions
+    values = window.contributions
     warming = window.rows > 0 and window.end - span.first < (WARM_UP - 0.5) * windowing.size
     return {
         "start": window.start.astimezone(windowing.zone).isoformat(),
         "end": window.end.astimezone(windowing.zone).isoformat(),
         **{name: getattr(window, name) for name in ("rows", "labelled", "loss", "base_loss")},
-        "contributions": {} if shares is None else dict(zip(span.names, shares.tolist(), strict=True)),
+        "contributions": {} if values is None else dict(zip(span.names, values.tolist(), strict=True)),
         "metrics": window.metrics,
         "series": span.id,
         "version": span.version or None,
@@ -69,7 +69,7 @@ def rejected_rows(connection: Connection, name: str, most: int) -> list[dict[str
     return inbox.rejected(connection, status.id, most) if status else []
 
 
-def standing(connection: Connection, name: str) -> str:
+def status_line(connection: Connection, name: str) -> str:
     status = monitors.find(connection, name)
     severities = Counter(incident.severity for incident in incidents.find(connection, name, state="open"))
     still_open = ", ".join(f"{count} {severity}" for severity, count in severities.items()) or "none"

@@ -84,7 +84,7 @@ class Viewer:
                 if span.first < start:
                     before = self._period("before", series, start - 30 * windowing.size, start)
             parts = [(s.names, self._drawn(connection, s.id, first, last, segment)) for s in spans]
-            if not any(own for _, own in parts):
+            if not any(drawn for _, drawn in parts):
                 raise NotApplicable("No window in this range has rows.")
             trace = make_trace(parts, windowing)
             found = incidents.find(connection, store.id, lasting_past=start)
@@ -104,7 +104,7 @@ class Viewer:
             settings=job.settings.model_dump(include={"task", "threshold", "explain_rows"})
             | {"window": format_duration(windowing.size)},
             load_model=partial(job.models.of_series, store, series),
-            load_rivals=partial(self._rivals, series, [s.version for s in spans]),
+            load_challengers=partial(self._challengers, series, [s.version for s in spans]),
             load_row=lambda name: self.row(name)[0],
             group_columns=job.group_columns,
             incident=incident,
@@ -114,14 +114,14 @@ class Viewer:
     def row(self, row_id: str) -> tuple[Rows, Series]:
         wanted, monitor = as_ids(array_of([row_id])), self.store.id
         with self.db.read() as connection:
-            own = []
+            loaded = []
             if wanted[0].is_valid and "\0" not in row_id:
-                own = chunks.load(connection, monitor, int(ids.windows_of(connection, monitor, wanted)[0]))
-            for chunk in own:
+                loaded = chunks.load(connection, monitor, int(ids.windows_of(connection, monitor, wanted)[0]))
+            for chunk in loaded:
                 flags = np.asarray(pc.is_in(chunk.rows[ID], wanted))
                 if chunk.series_id and flags.any():
                     series = self.store.series(connection, chunk.series_id)
-                    labels = [other for other in own if other.kind == chunks.LABELS]
+                    labels = [other for other in loaded if other.kind == chunks.LABELS]
                     return join([chunk.part(flags), *labels], series, self.job.settings.columns), series
             example = ids.example(connection, monitor)
         hint = f' Its ids look like "{example}".' if example else ""
@@ -147,11 +147,11 @@ class Viewer:
                 table = stored.reference_rows(connection, series.id).take(positions)
             return rows_of(table, explained, series.features, series.labels, self.job.settings.columns)
 
-        def own_windows() -> Sequence[Window]:
+        def reference_windows() -> Sequence[Window]:
             with self.db.read() as connection:
                 return series.reference or windows.load(connection, series.id, first=7, stats=True)
 
-        return Period("reference", rows, own_windows, own_windows)
+        return Period("reference", rows, reference_windows, reference_windows)
 
     def _period(self, name: str, series: Series, since: datetime, until: datetime) -> Period:
         def load(**options: Any) -> list[Window]:
@@ -171,9 +171,9 @@ class Viewer:
             sizes = _some_windows([s for s in sizes if to_key(since) <= s.window < to_key(until)], wanted)
             total = sum(size.rows for size in sizes)
             for size in sizes:
-                own = chunks.load(connection, self.store.id, size.window)
-                labels = current_labels(own)
-                for chunk in own:
+                loaded = chunks.load(connection, self.store.id, size.window)
+                labels = current_labels(loaded)
+                for chunk in loaded:
                     if chunk.series_id == series.id and chunk.explained:
                         usable = np.isfinite(
                             chunk.explained.coupled[:, 0] + chunk.explained.output.sum(axis=1)
@@ -187,7 +187,7 @@ class Viewer:
         columns = self.job.settings.columns
         return rows_of(stack(tables), concatenate(parts), series.features, series.labels, columns)
 
-    def _rivals(self, series: Series, versions: Sequence[str]) -> dict[str, Attributor]:
+    def _challengers(self, series: Series, versions: Sequence[str]) -> dict[str, Attributor]:
         """Challengers, and the last other versions whose models are still there."""
         models, challengers = self.job.models, self.job.settings.challengers
         loaders = {

@@ -101,7 +101,7 @@ def same_outputs(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 def load_model(loader: ModelLoader, revision: str, task: Task) -> Model:
     load = partial(loader.load, model_context(task))
-    if not revision:  # Nothing would tell when a shared copy went out of date.
+    if not revision:  # Nothing would show when a shared copy went out of date.
         return load()
     return _shared((type(loader), loader.model_dump_json(), revision, task), load)
 
@@ -165,15 +165,17 @@ def _set_up(
         model, fidelity = _surrogate(settings, reference, inputs, where)
     background = _background(model, inputs, settings.background_rows)
     options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
-    turned, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
-    # A surrogate follows the logged score, which speaks of the positive class already.
-    model = turned if loaded else model
+    oriented, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
+    # A surrogate follows the logged score, which is of the positive class already.
+    model = oriented if loaded else model
     label, unknown = labels.encode(reference[LABEL])
     if unknown.sum() > np.count_nonzero(~np.isnan(label)):
         raise labels.refusal(reference[LABEL], where)
     attributor = Attributor(model, background, loss, settings.feature_groups, settings.memory_mib << 20)
     if attributor.route == "sampling":
-        log.warning("%s: shares are sampled, not exact, because %s.", settings.name, attributor.why_sampled)
+        log.warning(
+            "%s: contributions are sampled, not exact, because %s.", settings.name, attributor.why_sampled
+        )
     return ModelSetup(attributor, logged, labels, fingerprint, reference, settings, groups, fidelity, loaded)
 
 

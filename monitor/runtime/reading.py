@@ -9,7 +9,7 @@ from monitor.contracts import Request
 from monitor.core.data.inputs import Feature
 from monitor.core.data.values import as_text, match_names, parse_records, plain
 
-# A source that says nothing for this long is given up on until the next poll.
+# A source that yields nothing for this long is given up on until the next poll.
 SOURCE_SECONDS = 600
 BATCH_CELLS = 2_500_000
 
@@ -41,12 +41,12 @@ def tidy(table: pa.Table, columns: Columns, wanted: Iterable[str]) -> pa.Table:
     """Names as the monitor spells them, JSON features as columns, and ignored columns dropped."""
     wanted = [*wanted, *_named(*columns.reserved)]
     table = table.rename_columns(match_names(table.column_names, wanted))
-    own = dict(zip(table.column_names, table.columns, strict=True))
-    if columns.features in own:
-        inner = _unpack_features(own.pop(columns.features))
-        own = dict(zip(match_names(inner.column_names, wanted), inner.columns, strict=True)) | own
+    by_name = dict(zip(table.column_names, table.columns, strict=True))
+    if columns.features in by_name:
+        inner = _unpack_features(by_name.pop(columns.features))
+        by_name = dict(zip(match_names(inner.column_names, wanted), inner.columns, strict=True)) | by_name
     unwanted = {*columns.ignore, "__index_level_0__"}
-    return pa.table({name: plain(column) for name, column in own.items() if name not in unwanted})
+    return pa.table({name: plain(column) for name, column in by_name.items() if name not in unwanted})
 
 
 def _unpack_features(column: pa.ChunkedArray) -> pa.Table:

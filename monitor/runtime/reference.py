@@ -71,10 +71,10 @@ def first_windows(
         count = int(enough.argmax()) + 1 if enough.any() else len(sizes)
 
         def rows_in(window: int) -> pa.Table:
-            own = chunks.load(connection, store.id, window, explained=False)
-            table = stack(c.rows for c in own if c.kind == chunks.PREDICTIONS and c.version == version)
+            loaded = chunks.load(connection, store.id, window, explained=False)
+            table = stack(c.rows for c in loaded if c.kind == chunks.PREDICTIONS and c.version == version)
             # Labels from a stream of their own would make the result depend on when they came.
-            labels = None if settings.labels else current_labels(own)
+            labels = None if settings.labels else current_labels(loaded)
             return with_labels(table, labels).sort_by([(TIME, "ascending"), (ID, "ascending")])
 
         # The last of them may still grow, until a later window has begun.

@@ -114,9 +114,9 @@ def windows(connection: Connection, monitor: int, before: int | None = None) -> 
 
 def unexplain(connection: Connection, monitor: int, series: int) -> None:
     """Drop a series' explanations, so that its rows are explained again."""
-    own = select(t.chunks.c.id).filter_by(monitor_id=monitor, kind=PREDICTIONS, series_id=series)
-    connection.execute(delete(t.blobs).where(t.blobs.c.chunk_id.in_(own), t.blobs.c.part != "rows"))
-    connection.execute(update(t.chunks).where(t.chunks.c.id.in_(own)).values(series_id=None))
+    of_series = select(t.chunks.c.id).filter_by(monitor_id=monitor, kind=PREDICTIONS, series_id=series)
+    connection.execute(delete(t.blobs).where(t.blobs.c.chunk_id.in_(of_series), t.blobs.c.part != "rows"))
+    connection.execute(update(t.chunks).where(t.chunks.c.id.in_(of_series)).values(series_id=None))
 
 
 def mark_dirty(connection: Connection, monitor: int, window: int, duplicates: int = 0) -> None:

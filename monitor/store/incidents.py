@@ -61,7 +61,7 @@ def get(connection: Connection, incident: int) -> Incident:
 def save_changes(
     connection: Connection, monitor: int, before: Sequence[Incident], after: Sequence[Incident]
 ) -> None:
-    """Store those of `after` that are new or differ, and queue word of the ones that ended."""
+    """Store those of `after` that are new or differ, and queue messages for the ones that ended."""
     for incident in after:
         if incident in before:
             continue

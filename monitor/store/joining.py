@@ -18,13 +18,13 @@ from monitor.store.chunks import LABELS, Chunk
 
 
 def current_labels(chunks: Sequence[Chunk]) -> pa.Table | None:
-    """The label that stands for each id."""
+    """The current label of each id."""
     tables = [chunk.rows for chunk in chunks if chunk.kind == LABELS]
     if not tables:
         return None
     labels = stack(tables)
-    standing = latest_per_id(labels)
-    return labels if len(standing) == len(labels) else labels.take(standing)
+    latest = latest_per_id(labels)
+    return labels if len(latest) == len(labels) else labels.take(latest)
 
 
 def with_labels(table: pa.Table, labels: pa.Table | None) -> pa.Table:
@@ -41,14 +41,14 @@ def concatenate(parts: Sequence[Explained]) -> Explained:
         return parts[0]
     arrays = zip(*((part.output, part.shap, part.coupled) for part in parts), strict=True)
     # Transposed, to keep each feature's values together in memory.
-    return Explained(*(np.concatenate([a.T for a in own], axis=-1).T for own in arrays))
+    return Explained(*(np.concatenate([a.T for a in pieces], axis=-1).T for pieces in arrays))
 
 
 def join(chunks: Sequence[Chunk], series: Series, columns: Columns) -> Rows:
     """One series' rows among a window's chunks, ordered by time and id whatever their arrival."""
-    own = [chunk for chunk in chunks if chunk.series_id == series.id]
-    table = with_labels(stack(chunk.rows for chunk in own), current_labels(chunks))
-    explained = concatenate([chunk.explained for chunk in own if chunk.explained])
+    of_series = [chunk for chunk in chunks if chunk.series_id == series.id]
+    table = with_labels(stack(chunk.rows for chunk in of_series), current_labels(chunks))
+    explained = concatenate([chunk.explained for chunk in of_series if chunk.explained])
     if not (np.diff(np.asarray(table[TIME])) > 0).all():
         order = np.asarray(pc.sort_indices(table, [(TIME, "ascending"), (ID, "ascending")]), np.int64)
         table, explained = table.take(order), explained[order]

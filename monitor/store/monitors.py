@@ -68,8 +68,8 @@ def count(connection: Connection, monitor: int, **amounts: int) -> None:
 
 
 def cursor(connection: Connection, monitor: int, stream: str) -> dict[str, Any]:
-    own = (t.cursors.c.monitor_id == monitor) & (t.cursors.c.stream == stream)
-    rows = connection.execute(select(t.cursors.c.key, t.cursors.c.value).where(own))
+    of_stream = (t.cursors.c.monitor_id == monitor) & (t.cursors.c.stream == stream)
+    rows = connection.execute(select(t.cursors.c.key, t.cursors.c.value).where(of_stream))
     return {row.key: row.value for row in rows}
 
 

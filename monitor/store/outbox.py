@@ -21,7 +21,7 @@ def enqueue(
 
 
 def enqueue_ending(connection: Connection, incident: int) -> None:
-    """Tell of an incident's end whoever was, or will be, told of its start."""
+    """Queue an incident's end for each notifier that was, or will be, sent its start."""
     openings = select(t.outbox).filter_by(incident_id=incident, event="opened")
     for row in connection.execute(openings).all():
         enqueue(connection, row.monitor_id, row.notifier, "resolved", row.content, incident_id=incident)

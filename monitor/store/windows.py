@@ -28,18 +28,18 @@ class Span:
 def save(
     connection: Connection, series: int, names: Sequence[str], window: Window, last_row: datetime
 ) -> None:
-    place, shares = {"series_id": series, "start": window.start}, window.contributions
+    place, contributions = {"series_id": series, "start": window.start}, window.contributions
     values = {name: getattr(window, name) for name in ("end", "rows", "labelled", "loss", "base_loss")}
     values |= {
         "last_row": last_row,
         "metrics": window.metrics,
         "notes": window.notes,
-        "shares": None if shares is None else shares.astype("<f8").tobytes(),
+        "shares": None if contributions is None else contributions.astype("<f8").tobytes(),
     }
     connection.execute(t.windows.insert(), place | values)
     connection.execute(t.window_stats.insert(), place | {"data": formats.dump(window)})
-    if shares is not None:
-        rows = zip(names, shares.tolist(), strict=True)
+    if contributions is not None:
+        rows = zip(names, contributions.tolist(), strict=True)
         connection.execute(t.contributions.insert(), [place | {"feature": n, "value": v} for n, v in rows])
 
 
@@ -48,9 +48,9 @@ def remove(connection: Connection, series: Sequence[int], start: datetime) -> di
     c = t.windows.c
     query = delete(t.windows).where(c.series_id.in_(series), c.start == start)
     old = {row.series_id: row for row in connection.execute(query.returning(c.series_id, c.rows, c.labelled))}
-    for own in old:
+    for series_id in old:
         for table in (t.window_stats, t.contributions):
-            connection.execute(delete(table).filter_by(series_id=own, start=start))
+            connection.execute(delete(table).filter_by(series_id=series_id, start=start))
     return old
 
 
@@ -83,9 +83,9 @@ def load(
 
 
 def _light(row: Row[Any]) -> Window:
-    shares = None if row.shares is None else np.frombuffer(row.shares, "<f8")
+    contributions = None if row.shares is None else np.frombuffer(row.shares, "<f8")
     counts = row.rows, row.labelled, row.loss, row.base_loss
-    return Window(row.start, row.end, *counts, shares, row.metrics, row.notes)
+    return Window(row.start, row.end, *counts, contributions, row.metrics, row.notes)
 
 
 def last_row(connection: Connection, series: int, start: datetime) -> datetime:
@@ -95,8 +95,8 @@ def last_row(connection: Connection, series: int, start: datetime) -> datetime:
 
 def spans(connection: Connection, monitor: int | None = None) -> list[Span]:
     """In order of their last window, so that the current series comes last."""
-    own = t.windows.c.series_id == t.series.c.id
-    ends = [select(end(t.windows.c.start)).where(own).scalar_subquery() for end in (func.min, func.max)]
+    of_series = t.windows.c.series_id == t.series.c.id
+    ends = [select(end(t.windows.c.start)).where(of_series).scalar_subquery() for end in (func.min, func.max)]
     query = select(t.series.c.id, t.series.c.monitor_id, t.series.c.version, t.series.c.features, *ends)
     if monitor is not None:
         query = query.where(t.series.c.monitor_id == monitor)

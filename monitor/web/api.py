@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from monitor.core.blocks import to_json
 from monitor.core.data.durations import parse_duration
 from monitor.core.errors import InputError
-from monitor.core.presentation.row_story import tell
+from monitor.core.presentation.row_explanation import explain_row
 from monitor.reports import records
 from monitor.store import incidents
 from monitor.web import exports, pages, schemas
@@ -65,7 +65,7 @@ def section_blocks(
 def one_row(viewer: ViewerDep, id: str) -> Any:
     """A row's prediction and loss, split by feature, and its reason codes."""
     try:
-        return tell(*viewer.row(id))
+        return explain_row(*viewer.row(id))
     except InputError as error:
         raise HTTPException(404, str(error)) from error
 

@@ -11,7 +11,7 @@ from monitor.config.registry import plugin_class
 from monitor.core.blocks import Table
 from monitor.core.data.durations import format_duration, parse_duration
 from monitor.core.errors import InputError
-from monitor.core.presentation.row_story import story_blocks
+from monitor.core.presentation.row_explanation import explanation_blocks
 from monitor.reports.building import section_names
 from monitor.reports.drawing import templates
 from monitor.reports.view_loader import Viewer
@@ -61,9 +61,14 @@ def section(
 
 @router.get("/monitors/{name}/row")
 def row(viewer: ViewerDep, id: str) -> str:
-    story = api.one_row(viewer, id)
-    values = Table(["feature", "value"], list(story["features"].items()), "Inputs")
-    return render("row.html", name=viewer.job.name, story=story, blocks=[*story_blocks(story), values])
+    explanation = api.one_row(viewer, id)
+    values = Table(["feature", "value"], list(explanation["features"].items()), "Inputs")
+    return render(
+        "row.html",
+        name=viewer.job.name,
+        explanation=explanation,
+        blocks=[*explanation_blocks(explanation), values],
+    )
 
 
 @router.get("/incidents/{number}")
@@ -103,4 +108,6 @@ def _segments(viewer: Viewer) -> list[str]:
     with viewer.db.read() as connection:
         spans = windows.spans(connection, viewer.store.id)[-1:]
         recent = [w for span in spans for w in windows.load(connection, span.id, last=7, stats=True)]
-    return sorted({f"{column}={value}" for w in recent for column, own in w.groups.items() for value in own})
+    return sorted(
+        {f"{column}={value}" for w in recent for column, groups in w.groups.items() for value in groups}
+    )

@@ -28,16 +28,16 @@ METRICS = {
     "base_loss": ("monitor", "That window's loss with no feature known."),
     "loss_contribution": (
         "monitor feature",
-        "A feature's mean share of that loss; the largest, and every culprit.",
+        "A feature's mean contribution to that loss; the largest, and every culprit.",
     ),
     "performance": (
         "monitor metric",
         "Metrics of the newest window with labels; expected ones of the newest window.",
     ),
-    "label_coverage_ratio": ("monitor", "Share of rows with a label in the newest window that has any."),
+    "label_coverage_ratio": ("monitor", "Fraction of rows with a label in the newest window that has any."),
     "incident": (OF_INCIDENT, "Open incidents."),
     "incident_onset_timestamp_seconds": (OF_INCIDENT, "When the incident's first changed window began."),
-    "incident_loss_change": (OF_INCIDENT, "Rise in the culprit's share of the loss."),
+    "incident_loss_change": (OF_INCIDENT, "Rise in the culprit's loss contribution."),
     "incident_silenced": (OF_INCIDENT, "1 while the incident is silenced."),
     "incident_id": (OF_INCIDENT, "The incident's number, for links."),
     "rows_total": ("monitor", "Predictions stored."),
@@ -114,15 +114,15 @@ def _samples(settings: Settings, connection: Connection) -> Iterator[Sample]:
     depth = outbox.depth(connection)
     newest, labelled = windows.newest(connection, False), windows.newest(connection, True)
     current = {span.monitor_id: span for span in spans}
-    # A new version has no labels at first; until it does, the last one's loss stands.
+    # A new version has no labels at first; until it does, the last one's loss is given.
     scored = {span.monitor_id: span for span in spans if span.id in labelled}
     still_open: dict[str, list[Incident]] = {}
     for incident in incidents.find(connection, state="open"):
         still_open.setdefault(incident.monitor, []).append(incident)
-    for own in settings.monitors:
-        name, status = own.name, statuses.get(own.name)
-        yield "poll_interval_seconds", (name,), own.every.total_seconds()
-        yield "window_seconds", (name,), own.window.total_seconds()
+    for monitor in settings.monitors:
+        name, status = monitor.name, statuses.get(monitor.name)
+        yield "poll_interval_seconds", (name,), monitor.every.total_seconds()
+        yield "window_seconds", (name,), monitor.window.total_seconds()
         if status is None:
             continue
         yield from _health(status)
@@ -144,13 +144,13 @@ def _samples(settings: Settings, connection: Connection) -> Iterator[Sample]:
 
 
 def _health(status: Row[Any]) -> Iterator[Sample]:
-    own = (status.name,)
-    yield "rows_total", own, status.rows
-    yield "duplicate_rows_total", own, status.duplicates
-    yield "waiting_labels", own, status.early_labels
-    yield "failing", own, bool(status.error)
+    labels = (status.name,)
+    yield "rows_total", labels, status.rows
+    yield "duplicate_rows_total", labels, status.duplicates
+    yield "waiting_labels", labels, status.early_labels
+    yield "failing", labels, bool(status.error)
     succeeded = status.last_success.timestamp() if status.last_success else 0
-    yield "last_success_timestamp_seconds", own, succeeded
+    yield "last_success_timestamp_seconds", labels, succeeded
     # Counters start at zero, or `increase` would miss their first step.
     by_label = {
         "rejected_rows_total": {"malformed": 0} | status.rejected,
@@ -158,7 +158,7 @@ def _health(status: Row[Any]) -> Iterator[Sample]:
         "step_duration_seconds": status.step_seconds,
     }
     for metric, values in by_label.items():
-        yield from ((metric, (*own, label), value) for label, value in values.items())
+        yield from ((metric, (*labels, label), value) for label, value in values.items())
 
 
 def _incidents(still_open: list[Incident], now: datetime) -> Iterator[Sample]:

@@ -23,19 +23,19 @@ def cards(daemon: Daemon) -> list[dict[str, Any]]:
             status = statuses[name]._asdict() if name in statuses else {}
             span = current.get(status.get("id", 0))
             recent = windows.load(connection, span.id, last=SPARK_WINDOWS) if span else []
-            own = [incident for incident in still_open if incident.monitor == name]
+            its_incidents = [incident for incident in still_open if incident.monitor == name]
             error = daemon.errors.get(name) or status.get("error")
             found.append(
                 {
                     "name": name,
                     "task": job.settings.task,
-                    "health": _health(own, error, has_rows=bool(recent)),
+                    "health": _health(its_incidents, error, has_rows=bool(recent)),
                     "error": error,
                     "rows": status.get("rows", 0),
                     "newest_window": job.settings.windowing.show(recent[-1].start) if recent else None,
                     **{key: status[key].isoformat() if status.get(key) else None for key in TIMES},
                     "loss": [window.loss for window in recent if window.loss is not None],
-                    "incidents": [incident.to_json() for incident in own],
+                    "incidents": [incident.to_json() for incident in its_incidents],
                 }
             )
     return sorted(found, key=lambda card: WORST_FIRST.index(card["health"]))

@@ -89,7 +89,7 @@ def _facts(incident: Incident, windowing: Windowing) -> Facts:
 
 def _evidence(view: View, incident: Incident) -> Iterator[Block]:
     series = view.series
-    # A check may name a column, or the group that gets its share.
+    # A check may name a column, or the group that gets its contribution.
     columns = [
         at
         for at, feature in enumerate(series.features)
@@ -98,10 +98,10 @@ def _evidence(view: View, incident: Incident) -> Iterator[Block]:
     owner = series.feature_of_column[columns[0]] if columns else None
     name = incident.feature if owner is None else series.names[owner]
     if np.isfinite(view.trace.loss).any():
-        has_share = name in view.trace.names
-        if has_share:
-            yield by_time.share_of_loss(view, name, half=True)
-        yield by_time.overall_loss(view, half=has_share)
+        is_attributed = name in view.trace.names
+        if is_attributed:
+            yield by_time.loss_contribution(view, name, half=True)
+        yield by_time.overall_loss(view, half=is_attributed)
     for column in columns[:2]:
         yield from by_value.close_up(view, column)
     yield by_time.loss_change(view)
@@ -109,7 +109,7 @@ def _evidence(view: View, incident: Incident) -> Iterator[Block]:
         rows = view.after.labelled
         title = "Worst-hit rows in a sample since the onset"
         yield tables.worst_rows(
-            view, rows, view.shares(rows)[:, owner], columns[0], title, "share of the loss"
+            view, rows, view.contributions(rows)[:, owner], columns[0], title, "loss contribution"
         )
 
 

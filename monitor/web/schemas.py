@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from monitor.core.incidents import Culprit, Resolution, Severity
 
-# Kept as written, since a monitor's own offset tells people more than UTC does.
+# Kept as written, since a monitor's own offset is more use to people than UTC.
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 Value = str | float | bool | None
 Numbers = dict[str, float | None]

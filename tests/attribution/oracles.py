@@ -46,8 +46,8 @@ def pair_shapley(predict, row, background):
     others = np.tile(np.arange(1, len(both)), len(coalitions))
     hybrids = pd.DataFrame(
         {
-            name: both[name].iloc[np.where(own.repeat(len(background)), 0, others)].array
-            for name, own in zip(both.columns, coalitions.T, strict=True)
+            name: both[name].iloc[np.where(from_row.repeat(len(background)), 0, others)].array
+            for name, from_row in zip(both.columns, coalitions.T, strict=True)
         }
     )
     worth = np.asarray(predict(hybrids), float).reshape(len(coalitions), len(background), -1)
@@ -64,16 +64,16 @@ def output_shapley(predict, rows, background):
     return np.array([pair_shapley(predict, rows.iloc[[i]], background).mean(0) for i in range(len(rows))])
 
 
-def loss_shares(predict, loss, rows, labels, background):
+def loss_contributions(predict, loss, rows, labels, background):
     """The rescale rule: each pair's values, times the loss's slope between its two outputs."""
-    shares, others = [], np.ravel(predict(background)).astype(float)
+    contributions, others = [], np.ravel(predict(background)).astype(float)
     for i, label in enumerate(labels):
-        own = float(np.ravel(predict(rows.iloc[[i]]))[0])
-        gap = np.where(np.abs(own - others) < 1e-6, 1e-6, own - others)
+        output = float(np.ravel(predict(rows.iloc[[i]]))[0])
+        gap = np.where(np.abs(output - others) < 1e-6, 1e-6, output - others)
         slope = (loss(others + gap, label) - loss(others, label)) / gap
         pairs = pair_shapley(predict, rows.iloc[[i]], background)[..., 0]
-        shares.append((pairs * slope[:, None]).mean(0))
-    return np.array(shares)
+        contributions.append((pairs * slope[:, None]).mean(0))
+    return np.array(contributions)
 
 
 def log_loss(margin, label):

@@ -56,13 +56,13 @@ def test_agrees_with_shap(name):
 
 @pytest.mark.parametrize("name", BOOSTERS)
 @pytest.mark.parametrize("memory_mib", [0, 512])
-def test_loss_shares_match_brute_force_with_categories_and_missing_values(name, memory_mib):
+def test_loss_contributions_match_brute_force_with_categories_and_missing_values(name, memory_mib):
     model, task = BOOSTERS[name]
     rows, score = mixed_rows()
     labels = target(score, task)
     loss = oracles.log_loss if task == "binary" else oracles.squared_error
     margin = margin_of(model.fit(rows, labels))
-    expected = oracles.loss_shares(margin, loss, rows[:12], labels[:12], rows[-70:])
+    expected = oracles.loss_contributions(margin, loss, rows[:12], labels[:12], rows[-70:])
     ours = LossExplainer(model, rows[-70:], memory_mib=memory_mib).explain(rows, labels)
     np.testing.assert_allclose(ours.values[:12], expected, atol=1e-4 * np.abs(expected).max())
 
@@ -141,9 +141,9 @@ def test_a_group_is_one_player(classifier):
     model, rows, _ = classifier
     groups = {"usage": ["age", "monthly fee", "visits", "unused"]}
     ours = LossExplainer(model, rows[:30], feature_groups=groups).explain_output(rows[40:41])
-    margin, own = margin_of(model), rows.iloc[[40] * 30].reset_index(drop=True)
-    first = margin(rows[:30].assign(plan=own["plan"])) - margin(rows[:30])
-    last = margin(own) - margin(own.assign(plan=rows["plan"][:30]))
+    margin, repeated = margin_of(model), rows.iloc[[40] * 30].reset_index(drop=True)
+    first = margin(rows[:30].assign(plan=repeated["plan"])) - margin(rows[:30])
+    last = margin(repeated) - margin(repeated.assign(plan=rows["plan"][:30]))
     assert ours.feature_names == ["usage", "plan"]
     assert ours.values[0, 1] == pytest.approx((first + last).mean() / 2, abs=1e-5)
 
@@ -166,7 +166,7 @@ def test_naming_the_other_class_positive_leaves_the_loss_as_it_is():
     plain = LossExplainer(model, rows[:50]).explain(rows, words)
     turned = LossExplainer(model, rows[:50], positive_label="churn").explain(rows, words)
     np.testing.assert_allclose(turned.values, plain.values, atol=1e-4)
-    expected = oracles.loss_shares(
+    expected = oracles.loss_contributions(
         model.decision_function, oracles.log_loss, rows[:4], score[:4] > 0, rows[:50]
     )
     np.testing.assert_allclose(plain.values[:4], expected, atol=1e-4)

@@ -133,8 +133,8 @@ def test_rows_add_up_to_the_loss_and_an_unused_feature_gets_zero(fitted):
     model, rows, labels, task = fitted
     explanation = LossExplainer(model, rows[:70]).explain(rows, labels)
     if task in ("binary", "multiclass"):
-        chance = model.predict_proba(rows)[np.arange(len(rows)), labels]
-        loss = -np.log(np.maximum(chance, 1e-15))
+        proba = model.predict_proba(rows)[np.arange(len(rows)), labels]
+        loss = -np.log(np.maximum(proba, 1e-15))
         assert loss.mean() == pytest.approx(metrics.log_loss(labels, model.predict_proba(rows)), 0.1)
     else:
         loss = (model.predict(rows) - labels) ** 2

@@ -195,7 +195,7 @@ def test_an_endpoint_gets_numbers_to_their_last_digit(receiver, body):
 
 def test_rows_that_the_model_refuses_do_not_stop_the_others(project, receiver):
     settings, predict = as_pickle(project.folder, receiver)
-    rows = stream(1).assign(score=lambda own: predict(own)[:, 1])
+    rows = stream(1).assign(score=lambda frame: predict(frame)[:, 1])
     rows.loc[:9, "plan"], rows.loc[10:14, "debt"] = "gold", None
     [entry] = project.configure(model=settings).log(rows).run().history()
     assert (entry["rows"], entry["labelled"]) == (300, 285)

@@ -78,13 +78,18 @@ def test_json_output_has_the_documented_fields(ran):
 
 def test_explain_adds_up_to_the_rows_prediction_and_loss(ran):
     row = stream(16).iloc[5]
-    story = strict_json(command("explain", "risk", row["id"], "--json", "-c", ran.config, cwd="/"))
-    assert story["prediction"] == pytest.approx(row["score"], 1e-5)
-    assert story["base_output"] + sum(story["output_contributions"].values()) == pytest.approx(
-        story["output"], abs=1e-5
+    explanation = strict_json(command("explain", "risk", row["id"], "--json", "-c", ran.config, cwd="/"))
+    assert explanation["prediction"] == pytest.approx(row["score"], 1e-5)
+    assert explanation["base_output"] + sum(explanation["output_contributions"].values()) == pytest.approx(
+        explanation["output"], abs=1e-5
     )
-    assert story["base_loss"] + sum(story["contributions"].values()) == pytest.approx(story["loss"], abs=1e-5)
-    assert story["reason_codes"][0]["feature"] in command("explain", "risk", row["id"], cwd=ran.folder).stdout
+    assert explanation["base_loss"] + sum(explanation["contributions"].values()) == pytest.approx(
+        explanation["loss"], abs=1e-5
+    )
+    assert (
+        explanation["reason_codes"][0]["feature"]
+        in command("explain", "risk", row["id"], cwd=ran.folder).stdout
+    )
 
 
 @pytest.mark.parametrize("words", [["--help"], ["incidents"], ["history", "risk"], ["metrics"]])
@@ -159,9 +164,9 @@ def test_init_finds_columns_by_their_values_where_names_say_nothing(project):
     log.to_csv(project.folder / "log.csv", index=False)
     project.config.unlink()
     assert command("init", "--data", "log.csv", "--model", "model.skops", cwd=project.folder).returncode == 0
-    [own] = load_settings(project.config).monitors
-    columns = own.columns
-    assert (own.name, columns.id, columns.prediction, columns.label) == (
+    [monitor] = load_settings(project.config).monitors
+    columns = monitor.columns
+    assert (monitor.name, columns.id, columns.prediction, columns.label) == (
         "project",
         "contract",
         "chance",
@@ -196,7 +201,7 @@ def test_analyze_refuses_a_label_column_that_is_nowhere():
 
 
 def test_rows_that_were_set_aside_are_listed(project):
-    project.log(stream(1).assign(timestamp=lambda own: own["timestamp"].mask(own.index == 3))).run()
+    project.log(stream(1).assign(timestamp=lambda frame: frame["timestamp"].mask(frame.index == 3))).run()
     [row] = strict_json(command("rejected", "risk", "--json", cwd=project.folder))
     assert (row["reason"], json.loads(row["row"])["id"]) == ("bad_time", "100000003")
 
@@ -216,7 +221,7 @@ def test_a_terminal_shows_progress(project):
     assert (process.returncode, b"risk: evaluate" in shown, b"600 rows stored" in shown) == (0, True, True)
 
 
-def test_the_history_points_at_the_share_that_rose(ran):
+def test_the_history_points_at_the_contribution_that_rose(ran):
     assert " plan +0." in command("history", "risk", cwd=ran.folder).stdout.splitlines()[-1]
 
 

@@ -71,7 +71,7 @@ def test_routing_by_monitor_and_severity(project, receiver, route, sent):
 
 def test_a_silence_holds_messages_back_and_accepting_ends_the_incident(project, receiver):
     [incident] = project.log(OPEN).run().incidents("critical")
-    project.query(lambda connection, own: records.silence(connection, incident["id"], timedelta(hours=1)))
+    project.query(lambda connection, _: records.silence(connection, incident["id"], timedelta(hours=1)))
     notifying(project, receiver).run()
     assert events(receiver) == []
     for words in (["silence", incident["id"], "--for", "0s"], ["acknowledge", incident["id"]]):

@@ -84,7 +84,7 @@ def progress(project):
     tables = ("chunks", "blobs", "cursors", "windows", "verdicts", "incidents", "outbox")
     try:
         return project.query(
-            lambda c, own: tuple(c.scalar(sa.text(f"SELECT count(*) FROM {t}")) for t in tables)
+            lambda c, _: tuple(c.scalar(sa.text(f"SELECT count(*) FROM {t}")) for t in tables)
         )
     except sa.exc.DBAPIError:  # Killed before it had migrated.
         return ()

@@ -22,7 +22,7 @@ from tests.world import FEATURES, Project, during, model, same_history, scored, 
 
 
 def count(project, table):
-    return project.query(lambda c, own: c.scalar(text(f"SELECT count(*) FROM {table}")))
+    return project.query(lambda c, _: c.scalar(text(f"SELECT count(*) FROM {table}")))
 
 
 def rebuild(project, reread=False):
@@ -33,11 +33,11 @@ def rebuild(project, reread=False):
 
 def test_the_migration_gives_the_schema_that_the_code_uses(stored):
     stored.run()
-    assert stored.query(lambda c, own: compare_metadata(MigrationContext.configure(c), metadata)) == []
+    assert stored.query(lambda c, _: compare_metadata(MigrationContext.configure(c), metadata)) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(stored):
-    stored.run().query(lambda c, own: c.execute(text("UPDATE alembic_version SET version_num = '9999'")))
+    stored.run().query(lambda c, _: c.execute(text("UPDATE alembic_version SET version_num = '9999'")))
     with pytest.raises(InputError, match="newer release"):
         stored.run()
 
@@ -52,7 +52,7 @@ def test_history_agrees_with_scikit_learn_and_adds_up(stored):
         assert entry["metrics"]["auc"] == pytest.approx(metrics.roc_auc_score(day["label"], day["score"]))
         assert sum(entry["contributions"].values()) == pytest.approx(entry["loss"] - entry["base_loss"])
     plain = "SELECT sum(value) FROM contributions WHERE feature = 'debt'"
-    total = stored.query(lambda connection, own: connection.scalar(text(plain)))
+    total = stored.query(lambda connection, _: connection.scalar(text(plain)))
     assert total == pytest.approx(sum(entry["contributions"]["debt"] for entry in history))
 
 
@@ -109,14 +109,14 @@ def test_late_labels_show_as_coverage_and_end_as_an_on_time_run(tmp_path, stored
     stored.log(rows, labels=False).run()
     assert [(e["loss"], e["contributions"]) for e in stored.history()] == [(None, {})] * 2
     first = stored.label(rows[early]).run().history()[0]
-    own = rows[early & (rows["day"] == 0)]
+    labelled = rows[early & (rows["day"] == 0)]
     assert (first["rows"], first["labelled"]) == (300, 180)
-    assert first["loss"] == pytest.approx(metrics.log_loss(own["label"], own["score"]), 1e-5)
+    assert first["loss"] == pytest.approx(metrics.log_loss(labelled["label"], labelled["score"]), 1e-5)
     on_time = Project(tmp_path / "on-time").log(rows).run().history()
     assert same_history(stored.label(rows[~early]).run().history(), on_time)
 
 
-def test_the_last_label_stands_and_a_repeated_id_is_counted_once(stored):
+def test_the_last_label_wins_and_a_repeated_id_is_counted_once(stored):
     rows = stream(1)
     stored.log(rows).run().log(rows[:50], labels=False).label(rows.assign(label=1 - rows["label"]))
     [entry] = stored.run().history()
@@ -263,7 +263,7 @@ def test_labels_whose_column_is_named_later_are_taken_from_the_stored_rows(tmp_p
 
 @pytest.mark.parametrize(("before", "after"), [(None, "id"), ("id", None), ("id", "request")])
 def test_other_ids_are_refused_because_rows_would_be_stored_twice(project, before, after):
-    rows = stream(2).assign(request=lambda own: "r" + own["id"].astype(str))
+    rows = stream(2).assign(request=lambda frame: "r" + frame["id"].astype(str))
     project.configure(labels=None, columns={"id": before}).log(rows).run()
     project.configure(columns={"id": after}).run(fails="columns.id changed")
     with project.daemon() as daemon:
@@ -309,7 +309,7 @@ def test_json_lines_that_all_lack_a_key_stay_unread(project):
 
 def test_an_incident_names_its_version(project):
     rows = stream(
-        16, 600, fault=lambda own: during(10, 99, "plan", swapped)(own).where(own["id"] % 2 == 0, own)
+        16, 600, fault=lambda frame: during(10, 99, "plan", swapped)(frame).where(frame["id"] % 2 == 0, frame)
     )
     rows["release"] = rows["id"].mod(2).map({0: "1.10", 1: "1.9"})
     [page] = project.configure(columns={"version": "release"}).log(rows).run().incidents("critical")
@@ -324,6 +324,6 @@ def test_one_column_may_hold_every_classes_score(tmp_path, as_text):
     rows["scores"] = scores.map(str) if as_text else scores
     listed = Project(tmp_path / "lists", "multiclass", columns={"prediction": "scores"}).log(rows).run()
     assert same_history(listed.history(), Project(tmp_path / "apart", "multiclass").log(rows).run().history())
-    [span] = listed.query(lambda connection, own: windows.spans(connection))
-    [window] = listed.query(lambda connection, own: windows.load(connection, span.id, stats=True))
+    [span] = listed.query(lambda connection, _: windows.spans(connection))
+    [window] = listed.query(lambda connection, _: windows.load(connection, span.id, stats=True))
     assert (window.stats.predictions.compared, window.stats.predictions.mismatched) == (300, 0)

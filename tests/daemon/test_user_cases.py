@@ -49,9 +49,9 @@ def test_a_constant_column_drifts_only_when_it_gains_a_value(project):
     assert '"noise"' in summaries(project, "drift")
 
 
-@pytest.mark.parametrize(("share", "words"), [(1.0, "100%"), (0.4, "40%")])
-def test_nulls_are_flagged_by_name_and_their_rows_still_count(project, share, words):
-    fault = during(8, 9, "age", lambda column: column.mask(column.index % 10 < 10 * share))
+@pytest.mark.parametrize(("fraction", "words"), [(1.0, "100%"), (0.4, "40%")])
+def test_nulls_are_flagged_by_name_and_their_rows_still_count(project, fraction, words):
+    fault = during(8, 9, "age", lambda column: column.mask(column.index % 10 < 10 * fraction))
     last = project.log(stream(9, fault=fault)).run().history()[-1]
     assert f'"age" is missing in {words} of rows since 2024-03-12' in summaries(project, "data_quality")
     assert (last["labelled"], len(last["contributions"])) == (300, 5)
@@ -192,7 +192,7 @@ def test_rounded_scores_are_no_mismatch(project):
 
 
 def test_weights_count_as_repeated_rows(project):
-    rows = stream(1).assign(w=lambda own: own.index % 3)
+    rows = stream(1).assign(w=lambda frame: frame.index % 3)
     [entry] = project.configure(columns={"prediction": "score", "weight": "w"}).log(rows).run().history()
     for found, measure in (
         (entry["loss"], metrics.log_loss),
@@ -208,7 +208,7 @@ def test_features_may_come_as_one_json_column(tmp_path, project):
     )
     project.configure(columns={"prediction": "score", "features": "inputs"})
     rewrite_reference(
-        project, lambda own: own.drop(columns=FEATURES).assign(inputs=own[FEATURES].to_dict("records"))
+        project, lambda frame: frame.drop(columns=FEATURES).assign(inputs=frame[FEATURES].to_dict("records"))
     )
     assert same_history(
         project.log(packed).run().history(), Project(tmp_path / "plain").log(rows).run().history()
@@ -276,7 +276,7 @@ def test_a_season_is_not_stuck_just_because_the_reference_has_no_times(project):
 
 def test_a_surrogate_follows_the_logged_score_when_zero_is_the_positive_label(project):
     rewrite_reference(project, lambda rows: rows.assign(label=1 - rows["label"]))
-    rows = stream(1, 1000).assign(label=lambda own: 1 - own["label"])
+    rows = stream(1, 1000).assign(label=lambda frame: 1 - frame["label"])
     [entry] = project.configure(model=None, features=FEATURES, positive_label=0).log(rows).run().history()
     assert abs(entry["contributions"]["(unexplained)"]) < 0.015
 

@@ -33,17 +33,17 @@ def found(project, check):
 @given(st.integers(0, 9999), st.sampled_from([2, 4]))
 def test_classifier_metrics_agree_with_scikit_learn(seed, classes):
     rng = np.random.default_rng(seed)
-    chance = rng.dirichlet(np.ones(classes), 40)[rng.integers(40, size=300)]
-    label, weight = (rng.random(300)[:, None] > chance.cumsum(1)).sum(1), rng.random(300)
-    truth, decided = np.eye(classes)[label], chance.argmax(1)
-    ours = classifier_metrics(chance, truth * weight[:, None], 0.5)
-    by, scores = {"sample_weight": weight}, (label, chance[:, 1]) if classes == 2 else (truth, chance)
+    proba = rng.dirichlet(np.ones(classes), 40)[rng.integers(40, size=300)]
+    label, weight = (rng.random(300)[:, None] > proba.cumsum(1)).sum(1), rng.random(300)
+    truth, decided = np.eye(classes)[label], proba.argmax(1)
+    ours = classifier_metrics(proba, truth * weight[:, None], 0.5)
+    by, scores = {"sample_weight": weight}, (label, proba[:, 1]) if classes == 2 else (truth, proba)
     mean = {"average": "binary" if classes == 2 else "macro"} | by
     expected = {
         "auc": metrics.roc_auc_score(*scores, **by),
         "gini": 2 * metrics.roc_auc_score(*scores, **by) - 1,
         "aucpr": metrics.average_precision_score(*scores, **by),
-        "log_loss": metrics.log_loss(label, chance, **by),
+        "log_loss": metrics.log_loss(label, proba, **by),
         "accuracy": metrics.accuracy_score(label, decided, **by),
         "mcc": abs(metrics.matthews_corrcoef(label, decided, **by)),
         "mean_per_class_error": 1 - metrics.balanced_accuracy_score(label, decided, **by),
@@ -55,8 +55,8 @@ def test_classifier_metrics_agree_with_scikit_learn(seed, classes):
     }
     assert {name: ours[name] for name in expected} == pytest.approx(expected)
     if classes == 2:
-        ks = stats.ks_2samp(chance[label == 1, 1], chance[label == 0, 1]).statistic
-        assert classifier_metrics(chance, truth, 0.5)["ks"] == pytest.approx(ks)
+        ks = stats.ks_2samp(proba[label == 1, 1], proba[label == 0, 1]).statistic
+        assert classifier_metrics(proba, truth, 0.5)["ks"] == pytest.approx(ks)
 
 
 def test_regression_metrics_agree_with_scikit_learn_or_are_null():
@@ -83,7 +83,7 @@ def test_distances_agree_with_scipy(shift, scale):
     *_, ks, wasserstein = distances.of_numbers(distances.sorted_columns(new), sketch)[0]
     assert ks == pytest.approx(stats.ks_2samp(old[:, 0], new[:, 0]).statistic, abs=0.015)
     assert wasserstein == pytest.approx(stats.wasserstein_distance(old[:, 0], new[:, 0]), abs=0.015)
-    counts = np.array([np.histogram(own, [-99, -1, 0, 1, 99])[0] + 500 for own in (new, old)])
+    counts = np.array([np.histogram(values, [-99, -1, 0, 1, 99])[0] + 500 for values in (new, old)])
     _, jensen_shannon, cramer = distances.of_counts(counts[:1], counts[1:])[0]
     assert jensen_shannon == pytest.approx(spatial.distance.jensenshannon(*counts, base=2), abs=3e-3)
     assert cramer == pytest.approx(stats.contingency.association(counts), abs=3e-3)
@@ -122,7 +122,7 @@ def test_change_points_find_steps_through_outliers_and_gaps(kind):
 
 
 def test_change_points_on_short_flat_and_noiseless_series():
-    assert [change_points(own) for own in ([], [1, 9, 1], [3.0] * 50, [None] * 20)] == [[]] * 4
+    assert [change_points(series) for series in ([], [1, 9, 1], [3.0] * 50, [None] * 20)] == [[]] * 4
     assert change_points([0] * 20 + [1] * 20 + [0] * 9) == [20, 40]
     with pytest.raises(InputError, match="one series"):
         change_points(np.zeros((9, 2)))
@@ -149,7 +149,7 @@ def test_a_change_in_performance_warns_unless_a_page_explains_it(project, checks
             during(15, 20, "noise", lambda column: column + 99),
             '"noise" is outside the range of the reference in 100%',
         ),
-        (during(15, 20, "noise", lambda column: column * 0), '"noise" holds one and the same value in 100%'),
+        (during(15, 20, "noise", lambda column: column * 0), '"noise" is constant in 100%'),
         (
             lambda rows: rows[~rows["day"].between(15, 19) | (rows.index % 10 == 9)],
             "30 in the window of 2024-03-23, where 300 to 300",
@@ -169,7 +169,7 @@ def test_quiet_weekends_are_no_fault_in_volume(project):
 
 
 @pytest.mark.parametrize("distance", vars(Distances()))
-def test_drift_needs_no_labels_and_ranks_by_what_the_model_makes_of_it(project, distance):
+def test_drift_needs_no_labels_and_ranks_by_effect_on_the_output(project, distance):
     ignored, used = during(8, 99, "noise", lambda c: c + 3), during(8, 99, "income", lambda c: c + 1)
     project.configure(checks=[{"type": "drift", "distance": distance}])
     [incident] = (
@@ -203,7 +203,9 @@ def test_fairness_is_quiet_for_like_groups_and_names_a_disadvantaged_one(project
     rows = stream(
         20,
         600,
-        fault=lambda own: own.assign(debt=own["debt"] - 2 * (own["day"] >= 10) * (own["region"] == "south")),
+        fault=lambda frame: frame.assign(
+            debt=frame["debt"] - 2 * (frame["day"] >= 10) * (frame["region"] == "south")
+        ),
     )
     project.configure(checks=[{"type": "fairness", "column": "region"}])
     assert project.log(rows[rows["day"] < 10]).run().incidents() == []
@@ -216,7 +218,7 @@ def test_fairness_is_quiet_for_like_groups_and_names_a_disadvantaged_one(project
     assert (impact["evidence"]["groups"][0], odds["evidence"]["name"]) == ("south", "equalized odds gap")
 
 
-def test_constraints_on_direction_and_share(project):
+def test_constraints_on_direction_and_fraction_of_attribution(project):
     true = [
         {"feature": "debt", "direction": "increasing", "min_share": 0.1},
         {"feature": "noise", "max_share": 0.05},
@@ -262,7 +264,9 @@ def test_a_check_that_fails_resolves_nothing_and_stops_no_other(project):
 
     rows = stream(
         26,
-        fault=lambda own: during(20, 99, "plan", swapped)(during(5, 12, "noise", lambda c: c * np.nan)(own)),
+        fault=lambda frame: during(20, 99, "plan", swapped)(
+            during(5, 12, "noise", lambda c: c * np.nan)(frame)
+        ),
     )
     project.log(rows[rows["day"] < 10]).run().log(rows[rows["day"] >= 10])
     with project.daemon() as daemon:

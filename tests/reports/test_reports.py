@@ -117,18 +117,18 @@ def test_a_window_with_a_handful_of_rows_is_counted_but_not_drawn(project):
     with project.log(stream(4)[:902]).run().daemon() as daemon:
         trace = Viewer(daemon.jobs["risk"], daemon.db).view().trace
     assert trace.rows.tolist() == [300, 300, 300, 2]
-    for values in (trace.loss, trace.share("debt"), trace.metrics["expected_loss"]):
+    for values in (trace.loss, trace.contribution("debt"), trace.metrics["expected_loss"]):
         assert np.isnan(values).tolist() == [False, False, False, True]
 
 
-def test_each_models_shares_are_drawn_against_its_own_level(project):
+def test_each_models_contributions_are_drawn_against_its_own_level(project):
     project.log(stream(8, 2000)).run()
     model(depth=1).save_model(project.folder / "model.json")
     with project.log(stream(8, 2000, first_day=8, depth=1)).run().daemon() as daemon:
         view = Viewer(daemon.jobs["risk"], daemon.db).view(timedelta(days=30))
     cells = pd.DataFrame(by_time.heat_map(view).spec["layer"][0]["data"]["values"])
     old_model = cells[cells["feature"] == "debt"]["change"][:8]
-    step = view.trace.share("debt")[:8].mean() - view.trace.share("debt")[8:].mean()
+    step = view.trace.contribution("debt")[:8].mean() - view.trace.contribution("debt")[8:].mean()
     assert abs(old_model.mean()) < 0.1 * abs(step)
 
 
@@ -146,7 +146,7 @@ def test_missed_runs_make_one_report_which_is_stored_and_sent(stored, receiver, 
     stored.log(ROWS[:900]).run()
     assert receiver.bodies == []
     stored.query(
-        lambda c, own: c.execute(update(report_runs).values(last_run=datetime(2024, 1, 3, tzinfo=UTC)))
+        lambda c, _: c.execute(update(report_runs).values(last_run=datetime(2024, 1, 3, tzinfo=UTC)))
     )
     stored.run().run()
     [message], [file] = receiver.bodies, fsspec.open_files(f"{folder}/*", **s3)

@@ -74,7 +74,9 @@ def test_dependence_finds_the_planted_interaction(world):
     [chart] = blocks(world[0], {"type": "dependence", "features": 4}, Chart, "b, now")
     dots = values(chart)
     assert chart.caption.startswith("Coloured by c,")
-    slopes = [np.polyfit(own["value"], own["effect"], 1)[0] for _, own in dots.groupby(dots["partner"] > 0)]
+    slopes = [
+        np.polyfit(side["value"], side["effect"], 1)[0] for _, side in dots.groupby(dots["partner"] > 0)
+    ]
     assert slopes == pytest.approx([0.5, 1.5], abs=0.15)
 
 
@@ -174,8 +176,8 @@ def test_comparison_ranks_models_by_their_real_loss(tmp_path, task):
     )
     found = {row[0]: row[1] for row in blocks(analysis, "comparison", Table)[0].rows}
     measure = metrics.mean_squared_error if task == "regression" else metrics.log_loss
-    scores = [own.filter(regex="^(score|p[0-9])$") for own in (live, stream(5, task=task, depth=1))]
-    expected = [measure(live["label"], own) for own in (*scores, (scores[0] + scores[1]) / 2)]
+    scores = [frame.filter(regex="^(score|p[0-9])$") for frame in (live, stream(5, task=task, depth=1))]
+    expected = [measure(live["label"], frame) for frame in (*scores, (scores[0] + scores[1]) / 2)]
     assert [found[name] for name in ("(served)", "stumps", "(their average)")] == pytest.approx(
         expected, 1e-4
     )

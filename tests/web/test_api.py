@@ -39,16 +39,16 @@ def samples(client):
 
 def test_metrics_come_from_the_store_and_keep_names_whole(client):
     last, found = client.get("/api/v1/monitors/risk/history").json()[-1], samples(client)
-    own = {"monitor": "risk"}
-    assert ("loss", own, last["loss"]) in found
-    assert ("loss_contribution", own | {"feature": NAME}, last["contributions"][NAME]) in found
-    assert ("performance", own | {"metric": "auc"}, last["metrics"]["auc"]) in found
+    labels = {"monitor": "risk"}
+    assert ("loss", labels, last["loss"]) in found
+    assert ("loss_contribution", labels | {"feature": NAME}, last["contributions"][NAME]) in found
+    assert ("performance", labels | {"metric": "auc"}, last["metrics"]["auc"]) in found
     assert (
         "incident",
-        own | {"check": "loss_attribution", "severity": "critical", "feature": NAME},
+        labels | {"check": "loss_attribution", "severity": "critical", "feature": NAME},
         1,
     ) in found
-    assert ("rows_total", own, len(ROWS)) in found
+    assert ("rows_total", labels, len(ROWS)) in found
     assert {name for name, _, _ in found} == set(metrics.METRICS)
     check = subprocess.run(
         [program("promtool"), "check", "metrics"], input=client.get("/metrics").content, capture_output=True

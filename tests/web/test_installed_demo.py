@@ -75,7 +75,7 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a
             drawn(page).get_by_role("group", name="Worst-hit rows").get_by_role("link").first.click()
             expect(page.get_by_text("Reason codes")).to_be_visible()
             drawn(page).get_by_role("link", name="flights").click()
-            expect(page.get_by_text("Share of the loss, by feature")).to_be_visible()
+            expect(page.get_by_text("Loss contribution, by feature")).to_be_visible()
             drawn(page)
 
 

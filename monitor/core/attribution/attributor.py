@@ -19,7 +19,7 @@ DEFAULT_DRAWS = 16
 def group_features(
     features: Sequence[Feature], groups: Mapping[str, Sequence[str]]
 ) -> tuple[list[str], np.ndarray]:
-    """The names that get a share, and the position among them of each input column."""
+    """The names that get a contribution, and the position among them of each input column."""
     columns = [feature.name for feature in features]
     owner: dict[str, str] = {}
     for group, members in groups.items():
@@ -71,10 +71,10 @@ class Attributor:
         if self.route == "linear":
             self._background_terms = self._terms(matrix)
         elif self.route == "trees" and isinstance(model.form, Sequence):
-            share = memory // len(model.form)
+            budget = memory // len(model.form)
             try:
                 self._trees = [
-                    TreeShapley(trees, matrix, self._owner, len(self.names), coupling, share)
+                    TreeShapley(trees, matrix, self._owner, len(self.names), coupling, budget)
                     for trees in model.form
                 ]
             except TooDeep as error:
@@ -105,7 +105,7 @@ class Attributor:
         return Explained(np.stack(output, axis=1), stacked, coupled[0])
 
     def sample(self, inputs: Inputs, label: np.ndarray | None = None) -> tuple[Explained, np.ndarray]:
-        """The sampling route, and the standard error of each share if labels are given."""
+        """The sampling route, and the standard error of each contribution if labels are given."""
         shape, draws = (len(inputs), len(self.names)), self._sampler.draws
         outputs = self.baseline.outputs
         output = np.empty((len(inputs), outputs))
@@ -116,8 +116,8 @@ class Attributor:
             shap[block] = drawn.shap.reshape(-1, draws, shape[1], outputs).mean(axis=1)
             coupled[block] = drawn.coupled.reshape(-1, draws, shape[1]).mean(axis=1)
             if label is not None:
-                shares = self.baseline.shares(drawn, np.repeat(label[block], draws))
-                spread = shares.reshape(-1, draws, shape[1]).std(axis=1, ddof=2)
+                contributions = self.baseline.contributions(drawn, np.repeat(label[block], draws))
+                spread = contributions.reshape(-1, draws, shape[1]).std(axis=1, ddof=2)
                 error[block] = spread / np.sqrt(draws)
         return Explained(output, shap, coupled), error
 

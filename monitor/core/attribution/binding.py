@@ -1,4 +1,4 @@
-"""Settle what a model's classes and loss are, from the model, the settings and labels seen."""
+"""Determines a model's classes and loss, from the model, the settings and labels seen."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,17 +22,17 @@ def bind(
     classes: Sequence[Any] | None,
     labels_seen: list[str],
 ) -> tuple[Model, Loss, Labels]:
-    """The model, turned to speak of the positive class, with its loss and its label coding."""
+    """The model, oriented to the positive class, with its loss and its label coding."""
     outputs = model.output(background[:1]).shape[1]
-    own_task, classifies = model.task, model.task != "regression"
+    model_task, classifies = model.task, model.task != "regression"
     if outputs > 1 and not classifies:
         raise InputError("This model has several targets. Monitor one model per target.")
-    if task not in (None, own_task):
-        raise InputError(f"The task is set to {task}, but this is a {own_task} model.")
+    if task not in (None, model_task):
+        raise InputError(f"The task is set to {task}, but this is a {model_task} model.")
     known = tuple(classes) if classes else model.classes
-    if own_task == "regression":
+    if model_task == "regression":
         labels = Labels(None)
-    elif own_task == "binary":
+    elif model_task == "binary":
         labels = binary_labels(known, positive_label, labels_seen)
         model = model.flipped() if is_flipped(known, labels) else model
     else:

@@ -38,15 +38,15 @@ class Baseline:
     def base(self, label: np.ndarray) -> np.ndarray:
         return self.loss.base(self.background, label)
 
-    def own_output(self, explained: Explained) -> np.ndarray:
+    def model_output(self, explained: Explained) -> np.ndarray:
         """Of the model that was explained. A surrogate's rows hold the served output instead."""
         return explained.output - explained.shap[:, -1] if self.surrogate else explained.output
 
-    def shares(self, explained: Explained, label: np.ndarray) -> np.ndarray:
+    def contributions(self, explained: Explained, label: np.ndarray) -> np.ndarray:
         """(rows, features), adding up to each row's loss less its `base`."""
-        output = self.own_output(explained)
+        output = self.model_output(explained)
         slope = self.loss.slope(self.background, output, label)
-        shares = np.einsum("ifc,ic->if", explained.shap, slope) + explained.coupled
+        contributions = np.einsum("ifc,ic->if", explained.shap, slope) + explained.coupled
         if self.surrogate:
-            shares[:, -1] = self.loss.value(explained.output, label) - self.loss.value(output, label)
-        return shares
+            contributions[:, -1] = self.loss.value(explained.output, label) - self.loss.value(output, label)
+        return contributions

@@ -40,29 +40,29 @@ class Sampler:
     def _draw(self, inputs: Inputs, most: int) -> Explained:
         features, outputs = self.feature_of_column.max() + 1, self.background_output
         partner, rank = self._choose(inputs, features)
-        own = self.score(inputs)
-        inputs, others = _share_codes(inputs, self.background)
+        output = self.score(inputs)
+        inputs, others = _align_codes(inputs, self.background)
 
         # Step s of a path takes from the row the features ranked below s.
         ranks = np.stack([rank, features - 1 - rank], axis=2)  # (rows, draws, 2, features)
         row, draw, way, step = np.indices((*ranks.shape[:3], features - 1)).reshape(4, -1)
         by_column = ranks[..., self.feature_of_column]
-        scored = [np.empty((0, own.shape[1]))]
+        scored = [np.empty((0, output.shape[1]))]
         for start in range(0, len(row), most):
             i, d, w, s = (index[start : start + most] for index in (row, draw, way, step))
             mixed = np.where(by_column[i, d, w] <= s[:, None], inputs.matrix[i], others[partner[i, d]])
             scored.append(self.score(replace(inputs, matrix=mixed)))
-        path = np.empty((*ranks.shape[:3], features + 1, own.shape[1]))
-        path[..., 0, :], path[..., -1, :] = outputs[partner][:, :, None], own[:, None, None]
+        path = np.empty((*ranks.shape[:3], features + 1, output.shape[1]))
+        path[..., 0, :], path[..., -1, :] = outputs[partner][:, :, None], output[:, None, None]
         path[..., 1:-1, :] = np.concatenate(scored).reshape(path[..., 1:-1, :].shape)
         shap = np.take_along_axis(np.diff(path, axis=3), ranks[..., None], axis=3).mean(axis=2)
 
-        pair = np.einsum("ik,rk->ir", self.coupling.row(own[:, 0]), self.coupling.background)
+        pair = np.einsum("ik,rk->ir", self.coupling.row(output[:, 0]), self.coupling.background)
         coupled = shap[..., :1] * np.take_along_axis(pair, partner, axis=1)[..., None, None]
-        coupled_total = (pair * (own[:, :1] - outputs[:, 0])).mean(axis=1, keepdims=True)
+        coupled_total = (pair * (output[:, :1] - outputs[:, 0])).mean(axis=1, keepdims=True)
         return Explained(
-            np.repeat(own, self.draws, axis=0),
-            _adding_up(shap, own - outputs.mean(axis=0)).reshape(-1, features, own.shape[1]),
+            np.repeat(output, self.draws, axis=0),
+            _adding_up(shap, output - outputs.mean(axis=0)).reshape(-1, features, output.shape[1]),
             _adding_up(coupled, coupled_total).reshape(-1, features),
         )
 
@@ -79,7 +79,7 @@ class Sampler:
         return by_output[(quantile * len(by_output)).astype(int)], noise[..., 1:].argsort(axis=2)
 
 
-def _share_codes(inputs: Inputs, background: Inputs) -> tuple[Inputs, np.ndarray]:
+def _align_codes(inputs: Inputs, background: Inputs) -> tuple[Inputs, np.ndarray]:
     """`inputs`, and the background's matrix with its unseen categories numbered after theirs."""
     unseen = dict(inputs.unseen)
     matrix = background.matrix.copy()

@@ -13,7 +13,7 @@ ID, TIME, LABEL = "__id", "__time", "__label"
 
 
 def latest_per_id(table: pa.Table) -> np.ndarray:
-    """Positions, in order, of the row that stands for each id: the latest by TIME, then the last."""
+    """Positions, in order, of the row that wins for each id: the latest by TIME, then the last."""
     codes = np.asarray(table[ID].combine_chunks().dictionary_encode().indices)
     if not len(codes) or codes.max() == len(codes) - 1:
         return np.arange(len(codes))

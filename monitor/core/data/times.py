@@ -61,7 +61,7 @@ def _micros(times: pd.Series, zone: ZoneInfo) -> np.ndarray:
 
 
 def _from_numbers(numbers: np.ndarray, zone: ZoneInfo) -> np.ndarray:
-    """Unix times in any unit, told apart by size, dates written as 20270131, or spreadsheets' days."""
+    """Unix times in any unit, distinguished by size, dates written as 20270131, or spreadsheets' days."""
     limits = [numbers < limit for limit in (1e8, 1e11, 1e14, 1e17, 1e19)]
     scaled = numbers * np.select(limits, [np.nan, 1e6, 1e3, 1, 1e-3], np.nan)
     micros = np.where(np.abs(scaled) < LATEST, np.round(scaled), NO_TIME).astype(np.int64)

@@ -50,7 +50,7 @@ def as_text(column: Column) -> pa.Array:
 
 
 def as_ids(column: Column) -> pa.Array:
-    """Ids as text, so that 7, 7.0 and "7" meet. A blank one is null."""
+    """Ids as text, so that 7, 7.0 and "7" match. A blank one is null."""
     if pa.types.is_integer(column.type):
         return as_text(column)
     ids = pc.utf8_trim_whitespace(as_text(column))

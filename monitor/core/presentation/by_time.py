@@ -28,19 +28,19 @@ def overall_loss(view: View, half: bool = False) -> Chart:
     return _with_levels(view, "Overall loss", view.trace.loss, half)
 
 
-def share_of_loss(view: View, feature: str, half: bool = False) -> Chart:
-    return _with_levels(view, f"Share of the loss from {feature}", view.trace.share(feature), half)
+def loss_contribution(view: View, feature: str, half: bool = False) -> Chart:
+    return _with_levels(view, f"Loss contribution of {feature}", view.trace.contribution(feature), half)
 
 
 def _with_levels(view: View, title: str, values: np.ndarray, half: bool) -> Chart:
     """One history, with its level between change points."""
     trace, unit = view.trace, view.series.baseline.loss.title
     bounds = [0, *change_points(values), len(values)]
-    stretches = (values[start:stop] for start, stop in pairwise(bounds))
+    segments = (values[start:stop] for start, stop in pairwise(bounds))
     levels = c.data(
         time=trace.edges[bounds[:-1]],
         until=trace.edges[np.minimum(bounds[1:], len(values) - 1)],
-        level=[np.nanmean(own) if np.isfinite(own).any() else np.nan for own in stretches],
+        level=[np.nanmean(segment) if np.isfinite(segment).any() else np.nan for segment in segments],
     )
     style = {"color": c.INK, "strokeWidth": 1.5}
     level = c.mark("rule", levels, style, x=c.time(), x2={"field": "until"}, y=c.number("level", unit))
@@ -64,20 +64,20 @@ def _short_numbers(values: np.ndarray) -> c.Spec:
 
 def heat_map(view: View, search: str = "") -> Block:
     trace = view.trace
-    filled = np.flatnonzero(~np.isnan(trace.shares[:, 0]))
+    filled = np.flatnonzero(~np.isnan(trace.contributions[:, 0]))
     matching = [at for at, name in enumerate(trace.names) if search.casefold() in name.casefold()]
     if not len(filled):
-        return Text("Shares appear once labels do.", note=True)
+        return Text("Contributions appear once labels do.", note=True)
     if not matching:
         return Text("No feature has that in its name.", note=True)
 
-    shares = trace.shares[filled]
-    change = shares - _usual_shares(view, shares, trace.times[filled])
+    contributions = trace.contributions[filled]
+    change = contributions - _usual_contributions(view, contributions, trace.times[filled])
 
     paged = [incident for incident in view.incidents if incident.severity == "critical"]
     blamed = {incident.feature for incident in paged}
     still_blamed = {incident.feature for incident in paged if not incident.resolved}
-    spread = shares.std(axis=0)
+    spread = contributions.std(axis=0)
     rank = [(name in still_blamed, name in blamed, spread[at]) for at, name in enumerate(trace.names)]
     shown = sorted(matching, key=rank.__getitem__, reverse=True)[:HEAT_ROWS]
 
@@ -91,22 +91,22 @@ def heat_map(view: View, search: str = "") -> Block:
         x=_time_axis(view),
         x2={"field": "until"},
         y=c.category("feature", axis=GUTTER, scale={"paddingInner": 0.08}),
-        color=c.number("change", "change in share of the loss", scale=scale, legend=HEAT_LEGEND),
+        color=c.number("change", "change in loss contribution", scale=scale, legend=HEAT_LEGEND),
     )
     spec = c.layers(rect, *_events(view, written=False), height=c.by_rows(len(shown)))
     caption = "Orange: the feature adds more to the loss than it did in the reference."
     if len(matching) > len(shown):
         caption += f" The {len(shown)} of {len(matching):,} that move most are shown."
-    return Chart("Share of the loss, by feature", spec, caption)
+    return Chart("Loss contribution, by feature", spec, caption)
 
 
-def _usual_shares(view: View, shares: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _usual_contributions(view: View, contributions: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For each point. Every model has levels of its own: the newest its reference's, others their median."""
     model = np.searchsorted([view.trace.clock(start) for start, _ in view.versions], times, "right")
-    usual = np.empty_like(shares)
-    for own in np.unique(model):
-        usual[model == own] = np.median(shares[model == own], axis=0)
-    if (level := _mean_shares(view.before.totals)) is not None:
+    usual = np.empty_like(contributions)
+    for index in np.unique(model):
+        usual[model == index] = np.median(contributions[model == index], axis=0)
+    if (level := _mean_contributions(view.before.totals)) is not None:
         columns = [list(view.trace.names).index(name) for name in view.series.names]
         usual[np.ix_(model == len(view.versions), columns)] = level[:-1]
     return usual
@@ -123,7 +123,7 @@ def volume(view: View) -> Chart:
 
 def loss_change(view: View) -> Block:
     """A waterfall from the earlier period's loss to the later one's."""
-    before, after = _mean_shares(view.before.totals), _mean_shares(view.after.totals)
+    before, after = _mean_contributions(view.before.totals), _mean_contributions(view.after.totals)
     if before is None or after is None:
         period = view.before if before is None else view.after
         return Text(f"The {period.title} has no labels, so the loss cannot be compared.", note=True)
@@ -134,8 +134,8 @@ def loss_change(view: View) -> Block:
     return Chart("Where the change in loss comes from", spec, caption)
 
 
-def _mean_shares(windows: Sequence[Window]) -> np.ndarray | None:
-    """Each feature's mean share and, last, the base loss."""
+def _mean_contributions(windows: Sequence[Window]) -> np.ndarray | None:
+    """Each feature's mean contribution and, last, the base loss."""
     labelled = [window for window in windows if window.contributions is not None]
     table = [np.r_[window.contributions, window.base_loss] for window in labelled]
     return np.average(table, axis=0, weights=[window.labelled for window in labelled]) if table else None

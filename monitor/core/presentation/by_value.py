@@ -15,28 +15,37 @@ MIN_BAR_ROWS = 5
 
 
 def close_up(view: View, column: int) -> list[Block]:
-    """Its values, what the model makes of them, and what then happened."""
+    """Its values, the model's response to them, and the errors that followed."""
     name = view.series.features[column].name
     owner = view.series.feature_of_column[column]
     periods = view.periods()
-    pushes = [rows.explained.shap[:, owner, view.focus] for _, rows in periods]
-    values = bars(column, periods, None, "share of rows")
-    response = bars(column, periods, pushes, f"SHAP value ({view.output_unit})")
+    effects = [rows.explained.shap[:, owner, view.focus] for _, rows in periods]
+    values = bars(column, periods, None, "fraction of rows")
+    response = bars(column, periods, effects, f"SHAP value ({view.output_unit})")
     charts = [
         (
             f"Values of {name}",
             values,
-            "A changed unit moves the whole hump; swapped categories trade heights.",
+            "A changed unit shifts the whole distribution; swapped categories trade heights.",
         ),
         (f"The model's response to {name}", response, "How far each value pushes the prediction."),
     ]
     if labelled := [(period, rows[rows.has_label]) for period, rows in periods if rows.has_label.any()]:
         residual = view.series.baseline.loss.residual
         errors = [residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled]
-        share = bars(column, labelled, [view.shares(rows)[:, owner] for _, rows in labelled], "mean share")
+        contribution = bars(
+            column,
+            labelled,
+            [view.contributions(rows)[:, owner] for _, rows in labelled],
+            "mean contribution",
+        )
         error = bars(column, labelled, errors, "actual less predicted")
         charts += [
-            (f"Share of the loss, by {name}", share, "Above zero, this value makes predictions worse."),
+            (
+                f"Loss contribution, by {name}",
+                contribution,
+                "Above zero, this value makes predictions worse.",
+            ),
             (f"Error, by {name}", error, "Near zero while the value means what the model learnt."),
         ]
     return [Chart(*chart, half=True) for chart in charts]
@@ -45,9 +54,9 @@ def close_up(view: View, column: int) -> list[Block]:
 def bars(
     column: int, periods: Sequence[tuple[str, Rows]], values: Sequence[np.ndarray] | None, unit: str
 ) -> c.Spec:
-    """By the column's value and period: the share of rows, or the mean of `values`."""
+    """By the column's value and period: the fraction of rows, or the mean of `values`."""
     names, places = groups_of([rows.inputs for _, rows in periods], column)
-    counts = [np.bincount(own, minlength=len(names)) for own in places]
+    counts = [np.bincount(place, minlength=len(names)) for place in places]
     used = np.flatnonzero(np.sum(counts, axis=0))
     groups = [names[at] for at in used]
     parts = []
@@ -76,11 +85,15 @@ def groups_of(samples: Sequence[Inputs], column: int, most: int = 12) -> Groups:
 
 
 def _categories(values: list[np.ndarray], most: int) -> Groups:
-    texts = [np.array(["(missing)" if value != value else str(value) for value in own]) for own in values]
+    texts = [
+        np.array(["(missing)" if value != value else str(value) for value in column]) for column in values
+    ]
     found, counts = np.unique(np.concatenate(texts), return_counts=True)
     names = found[np.argsort(-counts, kind="stable")[:most]].tolist()
     position = {name: at for at, name in enumerate(names)}
-    return [*names, "(other)"], [np.array([position.get(text, len(names)) for text in own]) for own in texts]
+    return [*names, "(other)"], [
+        np.array([position.get(text, len(names)) for text in column]) for column in texts
+    ]
 
 
 def _ranges(values: list[np.ndarray], most: int) -> Groups:
@@ -90,17 +103,19 @@ def _ranges(values: list[np.ndarray], most: int) -> Groups:
     if len(edges) <= most:
         names = [show(edge) for edge in edges]
     else:
-        # Equal widths, so that a changed unit shows as a moved hump.
+        # Equal widths, so that a changed unit shows as a shifted distribution.
         low, high = np.quantile(pooled, [0.01, 0.99])
         edges = _round_steps(low, high, most) if high > low else edges[:1]
         names = [f"{show(edge)}+" for edge in edges]
     if len(set(names)) < len(names):
         names = [repr(float(edge)) for edge in edges]
 
-    def places(own: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(own), len(names), np.maximum(np.searchsorted(edges, own, "right") - 1, 0))
+    def places(column: np.ndarray) -> np.ndarray:
+        return np.where(
+            np.isnan(column), len(names), np.maximum(np.searchsorted(edges, column, "right") - 1, 0)
+        )
 
-    return [*names, "(missing)"], [places(own) for own in values]
+    return [*names, "(missing)"], [places(column) for column in values]
 
 
 def _round_steps(low: float, high: float, most: int) -> np.ndarray:

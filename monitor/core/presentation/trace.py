@@ -22,7 +22,7 @@ class Trace:
     rows: np.ndarray
     labelled: np.ndarray
     loss: np.ndarray
-    shares: np.ndarray  # (points, names)
+    contributions: np.ndarray  # (points, names)
     metrics: dict[str, np.ndarray]
 
     def clock(self, time: datetime) -> int:
@@ -37,13 +37,13 @@ class Trace:
     def times(self) -> np.ndarray:
         return self.edges[:-1]
 
-    def share(self, name: str) -> np.ndarray:
-        return self.shares[:, list(self.names).index(name)]
+    def contribution(self, name: str) -> np.ndarray:
+        return self.contributions[:, list(self.names).index(name)]
 
 
 def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowing: Windowing) -> Trace:
     """From each series' feature names and windows. There must be at least one window."""
-    windows = [window for _, own in parts for window in own]
+    windows = [window for _, stored in parts for window in stored]
     first = min(w.start for w in windows)
     last = max(w.start for w in windows)
     per_point = -(-(round((last - first) / windowing.size) + 1) // MAX_POINTS)
@@ -55,8 +55,8 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
     # A point with a handful of rows, such as a window that has just begun, would dwarf the others.
     row_totals = np.bincount(point, rows, count)
     label_totals = np.bincount(point, labelled, count)
-    by_rows = rows * _telling(row_totals)[point]
-    by_labels = labelled * _telling(label_totals)[point]
+    by_rows = rows * _large_enough(row_totals)[point]
+    by_labels = labelled * _large_enough(label_totals)[point]
 
     def mean(values: Sequence[float | None], weight: np.ndarray) -> np.ndarray:
         numbers = np.array(values, float)
@@ -65,17 +65,17 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
             np.bincount(point, weight, count)
         )
 
-    names = list(dict.fromkeys(name for own, _ in parts for name in own))
+    names = list(dict.fromkeys(name for features, _ in parts for name in features))
     position = {name: at for at, name in enumerate(names)}
-    places = [np.array([position[name] for name in own]) for own, _ in parts]
-    columns = [own for own, (_, its_windows) in zip(places, parts, strict=True) for _ in its_windows]
-    shares, weights = np.zeros((count, len(names))), np.zeros(count)
-    for window, at, own, weight in zip(windows, point, columns, by_labels, strict=True):
+    places = [np.array([position[name] for name in features]) for features, _ in parts]
+    columns = [place for place, (_, stored) in zip(places, parts, strict=True) for _ in stored]
+    contributions, weights = np.zeros((count, len(names))), np.zeros(count)
+    for window, at, column, weight in zip(windows, point, columns, by_labels, strict=True):
         if window.contributions is not None:
-            shares[at, own] += weight * window.contributions
+            contributions[at, column] += weight * window.contributions
             weights[at] += weight
 
-    metrics = dict.fromkeys(name for _, own in parts if own for name in (*own[-1].metrics, *own[0].metrics))
+    metrics = dict.fromkeys(name for _, ws in parts if ws for name in (*ws[-1].metrics, *ws[0].metrics))
     return Trace(
         windowing,
         names,
@@ -83,7 +83,7 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
         rows=row_totals,
         labelled=label_totals,
         loss=mean([window.loss for window in windows], by_labels),
-        shares=shares / _or_nan(weights)[:, None],
+        contributions=contributions / _or_nan(weights)[:, None],
         metrics={
             name: mean([w.metrics.get(name) for w in windows], by_rows if "expected_" in name else by_labels)
             for name in metrics
@@ -91,7 +91,7 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
     )
 
 
-def _telling(totals: np.ndarray) -> np.ndarray:
+def _large_enough(totals: np.ndarray) -> np.ndarray:
     """Flags for the points to draw. Where most are small, all are drawn."""
     return (totals >= MIN_ROWS) | (2 * np.count_nonzero(totals >= MIN_ROWS) < np.count_nonzero(totals))
 

@@ -17,7 +17,7 @@ from monitor.core.data.windowing import Windowing
 from monitor.core.errors import NotApplicable
 from monitor.core.incidents import Incident
 from monitor.core.losses import one_hot
-from monitor.core.presentation.row_story import UNITS
+from monitor.core.presentation.row_explanation import UNITS
 from monitor.core.presentation.trace import Trace
 from monitor.core.stats.metrics import Metrics, classifier_metrics, per_class, regression_metrics
 from monitor.core.stats.rows import Rows
@@ -88,7 +88,7 @@ class View:
     span: tuple[datetime, datetime]  # of `after`
     settings: dict[str, Any]  # task, window, threshold and explain_rows
     load_model: Callable[[], Attributor]
-    load_rivals: Callable[[], dict[str, Attributor]]
+    load_challengers: Callable[[], dict[str, Attributor]]
     load_row: Callable[[str], Rows]
     group_columns: Sequence[str] = ()
     incident: Incident | None = None
@@ -137,12 +137,12 @@ class View:
         """Of (rows, outputs) predictions for labelled rows."""
         if not self.series.baseline.loss.classifies:
             return regression_metrics(prediction[:, 0], rows.label, rows.weight)
-        chance = per_class(prediction)
-        truth = one_hot(rows.label, chance.shape[1]) * rows.weight[:, None]
-        return classifier_metrics(chance, truth, self.settings["threshold"])
+        proba = per_class(prediction)
+        truth = one_hot(rows.label, proba.shape[1]) * rows.weight[:, None]
+        return classifier_metrics(proba, truth, self.settings["threshold"])
 
-    def shares(self, rows: Rows) -> np.ndarray:
-        return self.series.baseline.shares(rows.explained, rows.label)
+    def contributions(self, rows: Rows) -> np.ndarray:
+        return self.series.baseline.contributions(rows.explained, rows.label)
 
     def loss(self, rows: Rows) -> np.ndarray:
         return self.series.baseline.loss.value(rows.explained.output, rows.label)

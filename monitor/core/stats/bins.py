@@ -85,14 +85,14 @@ def fit_bins(reference: Inputs) -> Bins:
             column = column[column <= high[index]]
         values, counts = np.unique(column, return_counts=True)
         if feature.levels is not None:
-            own = np.sort(values[np.argsort(-counts, kind="stable")[: VALUE_BINS - 1]])
+            chosen = np.sort(values[np.argsort(-counts, kind="stable")[: VALUE_BINS - 1]])
         elif len(values) < VALUE_BINS:
-            own = values
+            chosen = values
         else:
-            shares = np.linspace(0, 1, QUANTILE_BINS + 1)[1:]
-            own = np.unique(np.quantile(column, shares, method="lower"))
+            quantiles = np.linspace(0, 1, QUANTILE_BINS + 1)[1:]
+            chosen = np.unique(np.quantile(column, quantiles, method="lower"))
             listed[index], low[index], high[index] = False, values[0], values[-1]
-        marks[index, : len(own)] = own
+        marks[index, : len(chosen)] = chosen
     return Bins(marks, listed, low, high)
 
 

@@ -38,15 +38,15 @@ def change_points(series: Any, penalty: float = 1.0) -> list[int]:
     if len(x) < MIN_POINTS or np.ptp(x) == 0:
         return []
     x = x - np.median(x)
-    noise, carry = _noise_from_differences(x)
-    starts = _segment(x, noise, carry, penalty)
+    noise, autocorr = _noise_from_differences(x)
+    starts = _segment(x, noise, autocorr, penalty)
     # With the steps taken out the noise shows better, though each fitted level hides some of it.
-    rest = np.concatenate([part - np.median(part) for part in np.split(x, starts)])
-    rest = np.clip(rest, -CAP * 2 * noise, CAP * 2 * noise)
-    if rest.any():
-        seen = float(rest[1:] @ rest[:-1] / (rest @ rest))
-        carry = max(seen + (1 + 3 * seen) * (len(starts) + 1) / len(x) * (seen > 0.15), 0)
-        starts = _segment(x, max(rest.std(), 0.8 * noise), min(carry, 0.95), penalty)
+    residual = np.concatenate([part - np.median(part) for part in np.split(x, starts)])
+    residual = np.clip(residual, -CAP * 2 * noise, CAP * 2 * noise)
+    if residual.any():
+        seen = float(residual[1:] @ residual[:-1] / (residual @ residual))
+        autocorr = max(seen + (1 + 3 * seen) * (len(starts) + 1) / len(x) * (seen > 0.15), 0)
+        starts = _segment(x, max(residual.std(), 0.8 * noise), min(autocorr, 0.95), penalty)
     return known[starts].tolist()
 
 
@@ -59,32 +59,32 @@ def _noise_from_differences(x: np.ndarray) -> tuple[float, float]:
         return float(np.sqrt(np.mean(np.minimum(gaps, 2 * usual) ** 2)))
 
     one, two = spread(1), spread(2)
-    if np.quantile(np.abs(np.diff(x)), 0.8) == 0:  # Mostly flat, so the steps would pass for carry.
+    if np.quantile(np.abs(np.diff(x)), 0.8) == 0:  # Mostly flat, so the steps would look autocorrelated.
         return one, 0.0
     # For AR(1) noise, (two / one)^2 = 1 + autocorrelation.
-    carry = float(np.clip((two / one) ** 2 - 1 - 1 / np.sqrt(len(x)), 0, 0.9))
-    return one / np.sqrt(2 * (1 - carry)), carry
+    autocorr = float(np.clip((two / one) ** 2 - 1 - 1 / np.sqrt(len(x)), 0, 0.9))
+    return one / np.sqrt(2 * (1 - autocorr)), autocorr
 
 
-def _segment(x: np.ndarray, noise: float, carry: float, penalty: float) -> np.ndarray:
+def _segment(x: np.ndarray, noise: float, autocorr: float, penalty: float) -> np.ndarray:
     z = x / noise
     # Candidate levels a tenth of a standard deviation apart, where there are points.
     step = 0.1
     while len(levels := np.unique(np.round(z / step))) > MAX_LEVELS:
         step *= 1.5
     levels = np.unique(np.r_[levels - 2, levels - 1, levels, levels + 1, levels + 2]) * step
-    price = penalty * (2.5 * np.log(len(x)) + 6 + 100 / len(x)) * (1 + carry) / (1 - carry)
-    starts = _best_starts(z, levels, price, max(CAP, step))
+    step_cost = penalty * (2.5 * np.log(len(x)) + 6 + 100 / len(x)) * (1 + autocorr) / (1 - autocorr)
+    starts = _best_starts(z, levels, step_cost, max(CAP, step))
     return starts[np.diff(np.r_[0, starts]) >= MIN_SEGMENT]
 
 
 @kernel
-def _best_starts(z: np.ndarray, levels: np.ndarray, price: float, cap: float) -> np.ndarray:
+def _best_starts(z: np.ndarray, levels: np.ndarray, step_cost: float, cap: float) -> np.ndarray:
     """Optimal partitioning with one running cost per level, in time linear in the length."""
     cost, began = np.zeros(len(levels)), np.zeros(len(levels), np.int64)
     last_start, best = np.zeros(len(z), np.int64), 0.0
     for t in range(len(z)):
-        restart, best = best + price, np.inf
+        restart, best = best + step_cost, np.inf
         for k in range(len(levels)):
             if restart < cost[k]:
                 cost[k], began[k] = restart, t

@@ -7,7 +7,7 @@ from monitor.core.jit import kernel
 from monitor.core.stats.bins import slack
 
 SKETCH_POINTS = 200
-SHARE_FLOOR = 0.001
+FRACTION_FLOOR = 0.001
 
 
 def sorted_columns(matrix: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def sketch(ordered: np.ndarray) -> np.ndarray:
     return out
 
 
-def in_spreads(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+def in_std_units(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     """Lengths by column, such as Wasserstein distances, in the reference's standard deviations."""
     spread = sketches[:, 0].std(axis=1)
     return lengths / np.where(spread > 0, spread, 1)
@@ -37,9 +37,9 @@ def in_spreads(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
 def of_counts(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """(columns, 3): PSI, Jensen-Shannon distance (base 2), and chi-square as Cramér's V."""
     used = (counts + reference) > 0
-    # The same floor under every share, so that windows of different sizes can be compared.
-    shares = (c / np.maximum(c.sum(axis=1, keepdims=True), 1) for c in (counts, reference))
-    now, then = (np.where(used, own + SHARE_FLOOR, 0) for own in shares)
+    # The same floor under every fraction, so that windows of different sizes can be compared.
+    fractions = (c / np.maximum(c.sum(axis=1, keepdims=True), 1) for c in (counts, reference))
+    now, then = (np.where(used, fraction + FRACTION_FLOOR, 0) for fraction in fractions)
     p, q = now / now.sum(axis=1, keepdims=True), then / then.sum(axis=1, keepdims=True)
     middle = (p + q) / 2
     divergence = (rel_entr(p, middle) + rel_entr(q, middle)).sum(axis=1) / (2 * np.log(2))
@@ -68,14 +68,14 @@ def _compare(ordered: np.ndarray, sketches: np.ndarray, margins: np.ndarray) -> 
         points, reference = sketches[index, 0], sketches[index, 1]
         if len(column) == 0 or np.isnan(points[0]):
             continue
-        own = np.searchsorted(column, points + margins[index], "right") / len(column)
-        # Just below a point, the reference has about the share that lies up to the one before.
+        live = np.searchsorted(column, points + margins[index], "right") / len(column)
+        # Just below a point, the reference has about the fraction that lies up to the one before.
         lowest = np.searchsorted(column, points[0] - margins[index, 0]) / len(column) - 0.5 / SKETCH_POINTS
-        gaps[index, 0], gaps[index, 1] = max(np.abs(own - reference).max(), lowest), 0.0
+        gaps[index, 0], gaps[index, 1] = max(np.abs(live - reference).max(), lowest), 0.0
         for point in range(SKETCH_POINTS):
             quantile = column[int((point + 0.5) / SKETCH_POINTS * len(column))]
             gaps[index, 1] += abs(quantile - points[point]) / SKETCH_POINTS
-        for which, cdf in enumerate((own, reference)):
+        for which, cdf in enumerate((live, reference)):
             below = 0.0
             for decile in range(10):
                 upto = cdf[(decile + 1) * SKETCH_POINTS // 10] if decile < 9 else 1.0

@@ -28,11 +28,13 @@ class Expectation:
                 return {}
             total = np.maximum((self.error_tables * counts).sum(axis=(1, 2)) / counts[0].sum(), 0)
             return finite({"loss": total[0], "rmse": np.sqrt(total[1]), "mae": total[2]})
-        likely = prediction
+        calibrated = prediction
         if self.calibration is not None:
-            likely = expit(to_output("logit", prediction) * self.calibration[:, 0] + self.calibration[:, 1])
-        likely = per_class(likely)
-        truth = likely * (weight / likely.sum(axis=1))[:, None]
+            calibrated = expit(
+                to_output("logit", prediction) * self.calibration[:, 0] + self.calibration[:, 1]
+            )
+        calibrated = per_class(calibrated)
+        truth = calibrated * (weight / calibrated.sum(axis=1))[:, None]
         scores = classifier_metrics(per_class(prediction), truth, threshold)
         by_class = [loss.of_prediction(prediction, np.full(len(truth), k)) for k in range(truth.shape[1])]
         expected = (np.array(by_class).T * truth).sum() / weight.sum()
@@ -40,7 +42,7 @@ class Expectation:
 
 
 def fit_expectation(loss: Loss, prediction: np.ndarray, label: np.ndarray, slots: np.ndarray) -> Expectation:
-    """From labelled reference rows. With too few, a classifier's scores are taken at their word."""
+    """From labelled reference rows. With too few, a classifier's scores are taken as calibrated."""
     if len(label) < MIN_LABELS:
         return Expectation()
     if loss.classifies:
@@ -58,9 +60,9 @@ def _platt(odds: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     unchanged = np.array([1.0, 0.0])
     fit = unchanged
     for _ in range(30):
-        chance = expit(design @ fit)
-        curvature = (design.T * (chance * (1 - chance))) @ design + np.eye(2)
-        step = np.linalg.solve(curvature, design.T @ (outcome - chance) - (fit - unchanged))
+        probability = expit(design @ fit)
+        curvature = (design.T * (probability * (1 - probability))) @ design + np.eye(2)
+        step = np.linalg.solve(curvature, design.T @ (outcome - probability) - (fit - unchanged))
         fit = fit + step / max(1.0, 4 * np.abs(step[0]), np.abs(step[1]))
     return fit
 

@@ -46,11 +46,11 @@ def equalized_odds(groups: Mapping[str, Counts], favourable: int) -> Gap | None:
     """The larger of the gaps in true and in false positive rate (Agresti and Caffo's interval)."""
     gaps, confusion = [], {name: c.confusion for name, c in groups.items() if c.confusion.size}
     for deserving in (True, False):
-        own = {
+        decisions = {
             name: matrix[(np.arange(len(matrix)) == favourable) == deserving].sum(axis=0)
             for name, matrix in confusion.items()
         }
-        if rates := _extremes({name: (row[favourable], row.sum()) for name, row in own.items()}):
+        if rates := _extremes({name: (row[favourable], row.sum()) for name, row in decisions.items()}):
             (few, of_few), (many, of_many), ends, z = rates
             p, q = (few + 1) / (of_few + 2), (many + 1) / (of_many + 2)
             error = z * np.sqrt(p * (1 - p) / (of_few + 2) + q * (1 - q) / (of_many + 2))

@@ -1,4 +1,4 @@
-"""What its labels say of a window: the loss, each feature's share, and the signs of a fault."""
+"""Statistics of a window's labelled rows: the loss, each feature's contribution, and signs of a fault."""
 
 import math
 from dataclasses import replace
@@ -35,10 +35,10 @@ def with_labels(
     if served.shape[1] == 1:
         window.metrics.update(regression_metrics(served[labelled, 0], label, weight))
     if baseline.loss.classifies:
-        chance = per_class(served[labelled])
-        truth = one_hot(label, chance.shape[1]) * weight[:, None]
-        stats = LabelStats(confusion(chance, truth, threshold))
-        window.metrics.update(classifier_metrics(chance, truth, threshold))
+        proba = per_class(served[labelled])
+        truth = one_hot(label, proba.shape[1]) * weight[:, None]
+        stats = LabelStats(confusion(proba, truth, threshold))
+        window.metrics.update(classifier_metrics(proba, truth, threshold))
     if np.ptp(label) == 0:
         window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
 
@@ -58,7 +58,7 @@ def with_labels(
         explained = rows.explained if judged.all() else rows.explained[judged]
         label, weight = rows.label[judged], rows.weight[judged] / rows.weight[judged].sum()
         logged = served[judged] if window.stats.predictions.mismatched else None
-        contributions, variance = _shares(explained, label, weight, series, total=loss - base)
+        contributions, variance = _contributions(explained, label, weight, series, total=loss - base)
         stats = replace(stats, rows=1 / float(weight @ weight), contribution_variance=variance)
         stats = replace(stats, **_served_loss(explained, label, weight, logged, series))
         stats = replace(stats, **_misdirection(explained, label, weight, series))
@@ -72,17 +72,17 @@ def _moments(values: np.ndarray, weight: np.ndarray) -> tuple[Any, Any]:
     return mean, weight @ (values - mean) ** 2
 
 
-def _shares(
+def _contributions(
     explained: Explained, label: np.ndarray, weight: np.ndarray, series: Series, total: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's mean share, adding up to `total`, and its variance between rows."""
+    """Each feature's mean contribution, adding up to `total`, and its variance between rows."""
     mean, square, with_sum = np.zeros((3, len(series.names)))
     for block in _blocks(explained):
-        shares = series.baseline.shares(explained[block], label[block])
-        mean += weight[block] @ shares
-        square += weight[block] @ shares**2
-        with_sum += (weight[block] * shares.sum(axis=1)) @ shares
-    # A sample's shares miss the window's known total, and float32 loses a little too. Each feature
+        values = series.baseline.contributions(explained[block], label[block])
+        mean += weight[block] @ values
+        square += weight[block] @ values**2
+        with_sum += (weight[block] * values.sum(axis=1)) @ values
+    # A sample's contributions miss the window's known total, and float32 loses a little. Each feature
     # takes the part of the gap that it varies with, which also makes the estimate more precise.
     part = with_sum - mean * mean.sum()
     if not part.sum() > 0:
@@ -99,11 +99,11 @@ def _served_loss(
     `logged` is None when the loaded model reproduces it.
     """
     loss = series.baseline.loss
-    loaded, served = series.baseline.own_output(explained), explained.output
+    loaded, served = series.baseline.model_output(explained), explained.output
     if logged is not None and not series.baseline.surrogate:
         served = to_output(loss.link, logged)
-    paid = loss.value(served, label)
-    values = *_moments(paid, weight), *_moments(loss.value(loaded, label) - paid, weight)
+    row_loss = loss.value(served, label)
+    values = *_moments(row_loss, weight), *_moments(loss.value(loaded, label) - row_loss, weight)
     names = "served_loss", "served_loss_variance", "excess_loss", "excess_loss_variance"
     return dict(zip(names, map(float, values), strict=True))
 

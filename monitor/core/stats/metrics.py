@@ -24,16 +24,16 @@ def finite(values: dict[str, float]) -> Metrics:
 
 @np.errstate(all="ignore")
 def regression_metrics(prediction: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Metrics:
-    share = weight / weight.sum()
-    mse, spread = share @ (prediction - label) ** 2, share @ (label - share @ label) ** 2
+    fraction = weight / weight.sum()
+    mse, spread = fraction @ (prediction - label) ** 2, fraction @ (label - fraction @ label) ** 2
     logs = min(prediction.min(), label.min()) >= 0
     return finite(
         {
             "r2": 1 - mse / spread if np.ptp(label) > 0 else np.nan,
             "mse": mse,
             "rmse": np.sqrt(mse),
-            "rmsle": np.sqrt(share @ (np.log1p(prediction) - np.log1p(label)) ** 2) if logs else np.nan,
-            "mae": share @ np.abs(prediction - label),
+            "rmsle": np.sqrt(fraction @ (np.log1p(prediction) - np.log1p(label)) ** 2) if logs else np.nan,
+            "mae": fraction @ np.abs(prediction - label),
         }
     )
 
@@ -43,24 +43,24 @@ def per_class(prediction: np.ndarray) -> np.ndarray:
     return np.c_[1 - prediction, prediction] if prediction.shape[1] == 1 else prediction
 
 
-def confusion(chance: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
+def confusion(proba: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
     """(true class, predicted class), from (rows, classes) probabilities and weights."""
-    classes = chance.shape[1]
-    decided = (chance[:, 1] >= threshold).astype(int) if classes == 2 else chance.argmax(axis=1)
+    classes = proba.shape[1]
+    decided = (proba[:, 1] >= threshold).astype(int) if classes == 2 else proba.argmax(axis=1)
     return np.array([np.bincount(decided, weights, classes) for weights in truth.T])
 
 
 @np.errstate(all="ignore")
-def classifier_metrics(chance: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
+def classifier_metrics(proba: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
     """With more than two classes, one-against-rest metrics are averaged over the classes present."""
-    weight, classes = truth.sum(axis=1), chance.shape[1]
+    weight, classes = truth.sum(axis=1), proba.shape[1]
     judged = [1] if classes == 2 else np.flatnonzero(truth.sum(axis=0))
-    ranking = [_ranking(chance[:, k], truth[:, k], weight - truth[:, k]) for k in judged]
+    ranking = [_ranking(proba[:, k], truth[:, k], weight - truth[:, k]) for k in judged]
     auc, aucpr, ks, calibration = np.mean(ranking, axis=0)
-    loss = -(truth * np.log(np.maximum(chance, 1e-15))).sum() / weight.sum()
+    loss = -(truth * np.log(np.maximum(proba, 1e-15))).sum() / weight.sum()
     scores = {"auc": auc, "aucpr": aucpr, "gini": 2 * auc - 1, "ks": ks, "log_loss": loss}
     return finite(scores | {"calibration": calibration}) | decision_metrics(
-        confusion(chance, truth, threshold)
+        confusion(proba, truth, threshold)
     )
 
 

@@ -55,7 +55,7 @@ class Card:
 @dataclass(frozen=True)
 class Series:
     features: Sequence[Feature]  # input columns
-    names: Sequence[str]  # what gets a share: columns, groups of them, and perhaps UNEXPLAINED
+    names: Sequence[str]  # what gets a contribution: columns, groups of them, and perhaps UNEXPLAINED
     feature_of_column: np.ndarray
     labels: Labels
     baseline: Baseline
@@ -97,9 +97,9 @@ def _unmixing(shap: np.ndarray) -> np.ndarray:
     """A ridge regression on all SHAP values, with each coefficient scaled back to a covariance."""
     centred = (shap - shap.mean(axis=0)).transpose(1, 0, 2).reshape(shap.shape[1], -1)
     gram = (centred @ centred.T).astype(float)
-    own = np.diag(gram) * (1 + RIDGE) + 1e-9 * (gram.max() or 1)
-    np.fill_diagonal(gram, own)
-    return (np.linalg.inv(gram) * own).astype(np.float32)
+    diagonal = np.diag(gram) * (1 + RIDGE) + 1e-9 * (gram.max() or 1)
+    np.fill_diagonal(gram, diagonal)
+    return (np.linalg.inv(gram) * diagonal).astype(np.float32)
 
 
 def one_number(shap: np.ndarray) -> np.ndarray:

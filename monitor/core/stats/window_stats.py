@@ -42,7 +42,7 @@ class InputStats:
 class PredictionStats:
     drift: Distances = Distances()  # by output
     decided: np.ndarray = _array()  # weight by predicted class
-    compared: int = 0  # logged predictions that were held against the loaded model's
+    compared: int = 0  # logged predictions that were compared with the loaded model's
     mismatched: int = 0
     mismatch: str = ""  # an example
 

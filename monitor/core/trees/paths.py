@@ -10,7 +10,7 @@ from monitor.core.trees.form import LEAF, Nodes
 
 MAX_SLOTS = 64
 
-# WEIGHT[p, q] = (q - 1)! p! / (p + q)!: the share of orderings in which a given feature of Q comes
+# WEIGHT[p, q] = (q - 1)! p! / (p + q)!: the fraction of orderings in which a given feature of Q comes
 # last among Q and before all of P.
 WEIGHT = np.array(
     [[1 / (q * comb(p + q, q)) if q else 0.0 for q in range(MAX_SLOTS + 1)] for p in range(MAX_SLOTS + 1)],

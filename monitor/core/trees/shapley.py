@@ -148,7 +148,7 @@ class TreeShapley:
     def _walk(self, rows: np.ndarray, factors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         nodes = self._ensemble.nodes
         paths = self._paths
-        share = 1 / len(self._background)
+        weight = 1 / len(self._background)
         out = np.zeros((2, len(rows), self._features))
         for start in range(0, len(self._background), BITSET_ROWS):
             chunk = slice(start, start + BITSET_ROWS)
@@ -156,7 +156,7 @@ class TreeShapley:
             scratch = np.empty((paths.size.max(), background.shape[1]), self._mask_type)
             # Not a matrix product: BLAS rounds differently for different numbers of rows.
             pairs = np.einsum("ik,rk->ir", factors, self._weights[chunk])
-            walk(nodes, paths, wanted, background, scratch, rows, pairs, share, out)
+            walk(nodes, paths, wanted, background, scratch, rows, pairs, weight, out)
         return out
 
 

@@ -34,14 +34,14 @@ def sum_by_keys(nodes: Nodes, paths: Paths, layout: Layout, keys: np.ndarray) ->
     for group, root in enumerate(layout.groups):
         above = np.uint32(paths.slots_above[root])
         first = np.uint32(layout.first_value[group])
-        own = keys[group + 1]
+        group_keys = keys[group + 1]
         failed = np.uint32((1 << above) - 1)
-        for i in range(len(own)):
-            key = np.uint32(own[i])
+        for i in range(len(group_keys)):
+            key = np.uint32(group_keys[i])
             reached[i] = reached[i] if key & failed else np.uint32(first + (key >> above))
         if root + paths.size[root] == nodes.roots[tree + 1]:
             tree += 1
-            for i in range(len(own)):
+            for i in range(len(group_keys)):
                 total[i] += layout.leaf_values[reached[i]]
     return total
 
@@ -101,7 +101,7 @@ def fill(
 
 @kernel
 def _leaf_table(lanes: Lanes, slots: int, by_mask: np.ndarray, by_slot: np.ndarray) -> None:
-    """For a leaf worth 1, from the background's weight per Q: each slot's share, for each P."""
+    """For a leaf worth 1, from the background's weight per Q: each slot's Shapley value, for each P."""
     width = len(lanes)
     by_slot[: slots * width << slots] = 0
     for q_mask in range(1 << slots):
@@ -116,8 +116,8 @@ def _leaf_table(lanes: Lanes, slots: int, by_mask: np.ndarray, by_slot: np.ndarr
             rest = p_mask | q_mask
             while rest:
                 slot = lowest_bit(rest)
-                share = gain if q_mask >> slot & 1 else loss
-                add_scaled(lanes, by_slot, (slot << slots) + p_mask, by_mask, q_mask, share)
+                weight = gain if q_mask >> slot & 1 else loss
+                add_scaled(lanes, by_slot, (slot << slots) + p_mask, by_mask, q_mask, weight)
                 rest &= rest - 1
             if p_mask == 0:
                 break

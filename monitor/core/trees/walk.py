@@ -32,7 +32,7 @@ def walk(
     mask = q_masks.dtype.type
     passing = np.zeros(len(q_masks), np.uint64)
     pending = np.zeros((len(q_masks) + 1, 3), np.uint64)
-    # Shares collect by slot, and move to a feature when its slot changes hands.
+    # Values collect by slot, and move to a feature when its slot changes hands.
     plain, coupled = np.zeros(MAX_SLOTS, np.float32), np.zeros(MAX_SLOTS, np.float32)
     owner = np.zeros(MAX_SLOTS, np.uint32)
     slots = paths.slots_above.max()

@@ -50,7 +50,7 @@ def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> 
             if not pushes:
                 problems[batch.origin] = describe(error)
                 continue
-            # Pushed rows cannot be mended where they came from, so they must not block the rest.
+            # Pushed rows cannot be corrected where they came from, so they must not block the rest.
             log.error("%s: %s", settings.name, describe(error))
             parsed = Parsed(rejected={"unreadable_batch": as_json(batch.rows)})
         for name in set(groups) - set(parsed.predictions.column_names if parsed.predictions else groups):

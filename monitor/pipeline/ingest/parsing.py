@@ -96,7 +96,7 @@ class Parser:
         parsed.set_aside(table, {"bad_label": usable & bad_label})
         if columns.label_time in table.column_names:
             written = np.maximum(self._times(table, columns.label_time or "", where, parsed), 0)
-        if bad_label.any():  # With a time before any other, so that a usable label always stands.
+        if bad_label.any():  # With a time before any other, so that a usable label always wins.
             label, written = pc.if_else(bad_label, UNUSABLE, label), np.where(bad_label, -1, written)
         labels = pa.table({ID: ids, LABEL: label, TIME: written})
         return labels.filter(usable & (has_label | bad_label))

@@ -1,7 +1,7 @@
 """Rows and labels go in by id, so that reading anything twice changes nothing.
 
-Of two predictions with one id the later by time stands; of two labels, the later by
-`columns.label_time`. On a tie, or with no such column, the last to arrive stands.
+Of two predictions with one id the later by time wins; of two labels, the later by
+`columns.label_time`. On a tie, or with no such column, the last to arrive wins.
 """
 
 from collections.abc import Iterator
@@ -48,15 +48,15 @@ def store_predictions(
     if not reread and ids.place_if_new(connection, monitor, _ids_by_window(table, keys)):
         monitors.count(connection, monitor, rows=len(table))
     else:
-        standing, labels = _settle_repeats(connection, monitor, table, keys, again, reread)
-        table, keys = table.filter(standing), keys[standing]
-        for key, own_ids in _ids_by_window(table, keys):
-            ids.place(connection, monitor, own_ids, key)
+        kept, labels = _settle_repeats(connection, monitor, table, keys, again, reread)
+        table, keys = table.filter(kept), keys[kept]
+        for key, window_ids in _ids_by_window(table, keys):
+            ids.place(connection, monitor, window_ids, key)
     if not len(table):
         return
 
-    for key, own in split(table, keys):
-        for version, part in _by_version(own, settings.columns.version):
+    for key, in_window in split(table, keys):
+        for version, part in _by_version(in_window, settings.columns.version):
             chunks.add(connection, monitor, Chunk(key, PREDICTIONS, part, version))
         if (status.rows + len(table)) * table.num_columns > MAX_WINDOW_CELLS:
             _require_room(connection, monitor, settings, key, table.num_columns)
@@ -70,7 +70,7 @@ def store_predictions(
 
 
 def _ids_by_window(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Array]]:
-    return ((key, plain(own[ID])) for key, own in split(table.select([ID]), keys))
+    return ((key, plain(part[ID])) for key, part in split(table.select([ID]), keys))
 
 
 def _require_room(
@@ -89,21 +89,21 @@ def _settle_repeats(
     connection: Connection, monitor: int, table: pa.Table, keys: np.ndarray, again: bool, reread: bool
 ) -> tuple[np.ndarray, list[pa.Table]]:
     """Count repeated ids. Returns flags for the rows to store, and the labels of rows they replace."""
-    standing = np.zeros(len(table), bool)
+    kept = np.zeros(len(table), bool)
     homes = np.full(len(table), ids.UNKNOWN)
-    standing[latest_per_id(table)] = True
-    homes[standing] = ids.windows_of(connection, monitor, plain(table[ID]).filter(standing))
+    kept[latest_per_id(table)] = True
+    homes[kept] = ids.windows_of(connection, monitor, plain(table[ID]).filter(kept))
     known = homes != ids.UNKNOWN
-    duplicate = (~standing & (not reread)) | (known & (not again))
+    duplicate = (~kept & (not reread)) | (known & (not again))
     for key, rows in by_key(keys[duplicate]):
         chunks.mark_dirty(connection, monitor, key, duplicates=len(rows))
-    monitors.count(connection, monitor, rows=int((standing & ~known).sum()), duplicates=int(duplicate.sum()))
+    monitors.count(connection, monitor, rows=int((kept & ~known).sum()), duplicates=int(duplicate.sum()))
     orphans = []
     for home, rows in by_key(homes):
         if home != ids.UNKNOWN:
-            standing[rows], labels = _make_room(connection, monitor, home, table.take(rows))
+            kept[rows], labels = _make_room(connection, monitor, home, table.take(rows))
             orphans += labels
-    return standing, orphans
+    return kept, orphans
 
 
 def _make_room(
@@ -131,20 +131,20 @@ def _make_room(
 
 def store_labels(connection: Connection, monitor: int, labels: pa.Table, reread: bool, now: datetime) -> None:
     fresh = False
-    if reread:  # Only the last word on each id can be compared with what is stored.
+    if reread:  # Only the last label of each id can be compared with what is stored.
         labels = labels.take(latest_per_id(labels))
-    for home, own in split(labels, ids.windows_of(connection, monitor, plain(labels[ID]))):
+    for home, part in split(labels, ids.windows_of(connection, monitor, plain(labels[ID]))):
         if home == ids.UNKNOWN:
-            before = ids.take_early(connection, monitor, plain(own[ID]))
-            own = stack([before, own])
-            own = own.take(latest_per_id(own))
-            ids.keep_early(connection, monitor, own, now)
-            monitors.count(connection, monitor, early_labels=len(own) - len(before))
+            before = ids.take_early(connection, monitor, plain(part[ID]))
+            part = stack([before, part])
+            part = part.take(latest_per_id(part))
+            ids.keep_early(connection, monitor, part, now)
+            monitors.count(connection, monitor, early_labels=len(part) - len(before))
             continue
         if reread and (known := current_labels(chunks.load(connection, monitor, home, kind=LABELS))):
-            own = own.filter(~equal_rows(known.take(pc.index_in(own[ID], plain(known[ID]))), own))
-        if len(own):
-            chunks.add(connection, monitor, Chunk(home, LABELS, own))
+            part = part.filter(~equal_rows(known.take(pc.index_in(part[ID], plain(known[ID]))), part))
+        if len(part):
+            chunks.add(connection, monitor, Chunk(home, LABELS, part))
             fresh = True
     if fresh:
         monitors.change(connection, monitor, labels_arrived=now)
@@ -154,4 +154,4 @@ def _by_version(table: pa.Table, column: str | None) -> list[tuple[str, pa.Table
     if column is None:
         return [("", table)]
     versions, positions = distinct(as_ids(table[column]))
-    return [(versions[index], own) for index, own in split(table, positions)]
+    return [(versions[index], part) for index, part in split(table, positions)]

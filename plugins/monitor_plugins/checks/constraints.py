@@ -31,7 +31,7 @@ class Rule(Plugin, frozen=True):
 
 
 class Constraints(Check, frozen=True):
-    """Such as "risk rises with debt", or "this feature carries under 5% of the attribution"."""
+    """Such as "risk rises with debt", or "this feature has under 5% of the attribution"."""
 
     runs_on: ClassVar[RunsOn] = "rows"
 
@@ -45,7 +45,7 @@ class Constraints(Check, frozen=True):
             raise NoVerdict
         findings = []
         for rule in self.rules:
-            for kind, judge in (("share", self._share), ("direction", self._direction)):
+            for kind, judge in (("share", self._fraction), ("direction", self._direction)):
                 if broken := judge(rule, windows, history.model):
                     key = f"{kind} of {rule.feature}"
                     onset = history.open[key].onset if key in history.open else windows[0].start
@@ -53,15 +53,15 @@ class Constraints(Check, frozen=True):
                     findings.append(Finding(key, "warning", summary, onset, [Culprit(rule.feature)]))
         return findings
 
-    def _share(self, rule: Rule, windows: Sequence[Window], series: Series) -> str | None:
+    def _fraction(self, rule: Rule, windows: Sequence[Window], series: Series) -> str | None:
         if rule.max_share is None and rule.min_share is None:
             return None
         sizes = gather(windows, lambda window: window.rows) @ gather(windows, lambda w: w.stats.shap.size)
-        share = sizes[_position(rule.feature, series.names)] / (sizes.sum() or 1)
-        if rule.max_share is not None and share > rule.max_share:
-            return f"carries {share:.1%} of the attribution, above its limit of {rule.max_share:.1%}"
-        if rule.min_share is not None and share < rule.min_share:
-            return f"carries {share:.1%} of the attribution, below its limit of {rule.min_share:.1%}"
+        fraction = sizes[_position(rule.feature, series.names)] / (sizes.sum() or 1)
+        if rule.max_share is not None and fraction > rule.max_share:
+            return f"has {fraction:.1%} of the attribution, above its limit of {rule.max_share:.1%}"
+        if rule.min_share is not None and fraction < rule.min_share:
+            return f"has {fraction:.1%} of the attribution, below its limit of {rule.min_share:.1%}"
         return None
 
     def _direction(self, rule: Rule, windows: Sequence[Window], series: Series) -> str | None:

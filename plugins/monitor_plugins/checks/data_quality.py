@@ -16,17 +16,17 @@ from monitor.core.stats.bins import MISSING, NOVEL
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import Window
 
-# The last windows are held against the worst of the earlier ones, less this share of outliers.
+# The last windows are compared with the worst of the earlier ones, less this fraction of outliers.
 OUTLIERS = 0.02
 WORDS = {
-    "missing": '"{name}" is missing in {share} of rows',
-    "type": '"{name}" holds text instead of numbers in {share} of rows',
-    "infinite": '"{name}" is infinite in {share} of rows',
-    "unseen": '"{name}" holds categories that the model never saw ({examples}) in {share} of rows',
-    "range": '"{name}" is outside the range of the reference in {share} of rows',
-    "stuck": '"{name}" holds one and the same value in {share} of rows',
-    "duplicates": "Ids arrived more than once, for {share} of rows",
-    "unscored": "The model could not score {share} of rows",
+    "missing": '"{name}" is missing in {percent} of rows',
+    "type": '"{name}" holds text instead of numbers in {percent} of rows',
+    "infinite": '"{name}" is infinite in {percent} of rows',
+    "unseen": '"{name}" holds categories that the model never saw ({examples}) in {percent} of rows',
+    "range": '"{name}" is outside the range of the reference in {percent} of rows',
+    "stuck": '"{name}" is constant in {percent} of rows',
+    "duplicates": "Ids arrived more than once, for {percent} of rows",
+    "unscored": "The model could not score {percent} of rows",
 }
 
 
@@ -36,10 +36,10 @@ PATIENCE = 3
 
 @dataclass(frozen=True)
 class Measure:
-    """A share of rows by (window, column), and the least rise in it that is worth a word."""
+    """A fraction of rows by (window, column), and the least rise in it that is reported."""
 
     kind: str
-    shares: np.ndarray
+    fractions: np.ndarray
     least: float
     by_feature: bool = True  # otherwise there is one column, about whole rows
 
@@ -49,7 +49,7 @@ class DataQuality(Check, frozen=True):
 
     runs_on: ClassVar[RunsOn] = "rows"
 
-    min_share: float = Field(0.1, gt=0, le=1, description="Least rise in the share of bad rows.")
+    min_share: float = Field(0.1, gt=0, le=1, description="Least rise in the fraction of bad rows.")
     volume_factor: float = Field(3, gt=1, description="How far rows may stray from their usual range.")
 
     def evaluate(self, history: History) -> list[Finding]:
@@ -87,33 +87,33 @@ class DataQuality(Check, frozen=True):
 
 def _judge(measure: Measure, windows: Sequence[Window], history: History) -> Finding | None:
     """One finding for all columns that have this kind of fault."""
-    incident, shares = history.open.get(measure.kind), measure.shares
-    if not incident and not shares[-1].any():
+    incident, fractions = history.open.get(measure.kind), measure.fractions
+    if not incident and not fractions[-1].any():
         return None
     first_live = len(history.model.reference)
-    earlier = shares[: max(len(shares) - PATIENCE, first_live)]
+    earlier = fractions[: max(len(fractions) - PATIENCE, first_live)]
     if not len(earlier):
         if measure.by_feature and measure.least > 0:
-            return None  # Nothing says yet what is usual.
-        earlier = np.zeros_like(shares[:1])
+            return None  # There is no baseline yet.
+        earlier = np.zeros_like(fractions[:1])
 
-    # A column that is already in the incident is held against its level from before it.
+    # A column that is already in the incident is compared with its level from before it.
     names = [feature.name for feature in history.model.features] if measure.by_feature else [""]
     frozen = incident.evidence["usual"] if incident else {}
     worst = np.quantile(earlier, 1 - OUTLIERS, axis=0, method="higher")
     usual = np.array([frozen.get(name, level) for name, level in zip(names, worst, strict=True)])
 
     rows = gather(windows, lambda window: [window.rows])
-    chance = 4 * np.sqrt(usual * np.abs(1 - usual) / rows) + 4 * (measure.least > 0) / rows
-    bad = shares > np.minimum(2 * usual, (1 + usual) / 2) + np.maximum(measure.least, chance)
+    noise = 4 * np.sqrt(usual * np.abs(1 - usual) / rows) + 4 * (measure.least > 0) / rows
+    bad = fractions > np.minimum(2 * usual, (1 + usual) / 2) + np.maximum(measure.least, noise)
     bad[:first_live] = False
 
     # A column that has had such windows before, or follows the calendar, must persist longer.
-    lumpy = earlier.std(axis=0) > 2 * np.sqrt((earlier.mean(axis=0) + 1e-9) / rows.mean())
-    patient = lumpy | (measure.kind in ("range", "stuck"))
-    fresh = np.where(patient, bad[-PATIENCE:].sum(axis=0) == PATIENCE, bad[-1])
+    overdispersed = earlier.std(axis=0) > 2 * np.sqrt((earlier.mean(axis=0) + 1e-9) / rows.mean())
+    must_persist = overdispersed | (measure.kind in ("range", "stuck"))
+    fresh = np.where(must_persist, bad[-PATIENCE:].sum(axis=0) == PATIENCE, bad[-1])
     ongoing = np.array([name in frozen for name in names]) & bad[-2:].any(axis=0)
-    columns = sorted(np.flatnonzero(fresh | ongoing), key=lambda column: -shares[-1, column])
+    columns = sorted(np.flatnonzero(fresh | ongoing), key=lambda column: -fractions[-1, column])
     if not columns:
         return None
     if incident and not bad[-1, columns[0]]:
@@ -122,7 +122,7 @@ def _judge(measure: Measure, windows: Sequence[Window], history: History) -> Fin
     onset = incident.onset if incident else run_start(windows, bad[:, columns[0]])
     evidence = {
         "usual": {names[column]: usual[column] for column in columns},
-        "shares": {names[column]: shares[-1, column] for column in columns},
+        "shares": {names[column]: fractions[-1, column] for column in columns},
     }
     summary = _summary(measure.kind, evidence, windows[-1], history.windowing.show(onset))
     culprits = [Culprit(names[column]) for column in columns[:20] if measure.by_feature]
@@ -132,8 +132,8 @@ def _judge(measure: Measure, windows: Sequence[Window], history: History) -> Fin
 def _summary(kind: str, evidence: dict[str, dict[str, float]], last: Window, since: str) -> str:
     name, *others = evidence["shares"]
     examples = listed(value[:40] for value in last.stats.inputs.unseen.get(name, [])[:3])
-    summary = WORDS[kind].format(name=name, share=_percent(evidence["shares"][name]), examples=examples)
-    # Only windows that are wholly stuck are measured, so there is no usual share to give.
+    summary = WORDS[kind].format(name=name, percent=_percent(evidence["shares"][name]), examples=examples)
+    # Only windows that are wholly stuck are measured, so there is no usual fraction to give.
     usual = "it usually varies" if kind == "stuck" else f"usually at most {_percent(evidence['usual'][name])}"
     summary += f" since {since}; {usual}."
     return f"{summary} So too: {listed(others, most=5)}." if others else summary
@@ -159,7 +159,7 @@ def _volume(history: History, factor: float) -> list[Finding]:
 
 
 def _gap(history: History, factor: float) -> list[Finding]:
-    """Rows are back, so there is nothing to do. While they were away, `freshness` spoke."""
+    """Rows are back, so there is nothing to do. While they were away, `freshness` warned."""
     steps = [later.start - earlier.start for earlier, later in pairwise(history.windows)]
     if len(steps) < 8 or steps[-1] <= factor * max(steps[:-1]) or history.shares_traffic:
         return []
@@ -181,5 +181,5 @@ def _usual_rows(history: History, incident: Incident | None) -> Sequence[float] 
     return min(window.rows for window in earlier), max(window.rows for window in earlier)
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 or share == 0 else f"{share * 100:.2g}%"
+def _percent(fraction: float) -> str:
+    return f"{fraction:.0%}" if fraction >= 0.095 or fraction == 0 else f"{fraction * 100:.2g}%"

@@ -10,16 +10,16 @@ from pydantic import Field
 from monitor.contracts import Check, RunsOn
 from monitor.core.history import History, gather, run_start
 from monitor.core.incidents import Culprit, Finding
-from monitor.core.stats.distances import in_spreads
+from monitor.core.stats.distances import in_std_units
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import Window
 
-# Each is about what a normal distribution gives when it moves by a third of its spread.
+# Each is about what a normal distribution gives when it moves by a third of a standard deviation.
 LIMITS = {"psi": 0.1, "jensen_shannon": 0.135, "chi_square": 0.155, "ks": 0.13, "wasserstein": 0.33}
 # In a window of this many rows, chance alone can just reach the default limit.
-CHANCE_ROWS = 500
+NOISE_ROWS = 500
 # An incident ends after this many windows within the limit, so that it does not flap.
-CALM_WINDOWS = 5
+CLEAR_WINDOWS = 5
 PREDICTION = "the prediction"
 
 
@@ -29,7 +29,9 @@ class Drift(Check, frozen=True):
     runs_on: ClassVar[RunsOn] = "rows"
 
     distance: Literal["psi", "jensen_shannon", "chi_square", "ks", "wasserstein"] = "psi"
-    limit: float | None = Field(None, gt=0, description="Default: a shift of a third of a spread.")
+    limit: float | None = Field(
+        None, gt=0, description="Default: a shift of a third of a standard deviation."
+    )
     windows: int = Field(2, ge=1, description="Windows in a row that must be past the limit.")
 
     def evaluate(self, history: History) -> list[Finding]:
@@ -40,22 +42,24 @@ class Drift(Check, frozen=True):
         inputs = [feature.name for feature in series.features]
         names = [*inputs, *series.names, *[PREDICTION] * len(series.profile.predictions)]
         distances = self._distances(windows, series)
-        past = (distances > self._bar(windows, series)) & ~_follows_calendar(windows, series)
+        past = (distances > self._threshold(windows, series)) & ~_follows_calendar(windows, series)
         moved = past[-self.windows :].all(axis=0)
         if not moved.any():
-            still = incident and past[-CALM_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
+            still = incident and past[-CLEAR_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
             return [incident.as_finding()] if incident and still else []
         # Wasserstein distance of SHAP values is in the output's own units.
-        pull = np.nan_to_num(
+        shap_shift = np.nan_to_num(
             gather(windows[-self.windows :], lambda w: w.stats.shap.drift.wasserstein).mean(axis=0)
         )
-        weight = dict(zip(series.names, pull, strict=True))
-        weight |= {f.name: pull[at] for f, at in zip(series.features, series.feature_of_column, strict=True)}
-        # SHAP values also move with the columns that they interact with, so inputs speak first.
-        told, words = moved.copy(), 'the effect of "{}"'
+        weight = dict(zip(series.names, shap_shift, strict=True))
+        weight |= {
+            f.name: shap_shift[at] for f, at in zip(series.features, series.feature_of_column, strict=True)
+        }
+        # SHAP values also move with the columns that they interact with, so inputs are named first.
+        named, words = moved.copy(), 'the effect of "{}"'
         if moved[: len(inputs)].any():
-            told[len(inputs) : len(inputs) + len(series.names)], words = False, '"{}"'
-        sizes = {names[at]: float(distances[-1, at]) for at in np.flatnonzero(told)}
+            named[len(inputs) : len(inputs) + len(series.names)], words = False, '"{}"'
+        sizes = {names[at]: float(distances[-1, at]) for at in np.flatnonzero(named)}
         ranked = sorted(sizes, key=lambda name: -weight.get(name, -1))
         onset = incident.onset if incident else run_start(windows, past[:, moved].any(axis=1))
         shown = [
@@ -76,22 +80,22 @@ class Drift(Check, frozen=True):
         for part in ("inputs", "shap", "predictions"):
             values = np.array([attrgetter(f"stats.{part}.drift.{self.distance}")(w) for w in windows])
             sketch = getattr(series.profile, part)
-            parts.append(in_spreads(values, sketch) if self.distance == "wasserstein" else values)
+            parts.append(in_std_units(values, sketch) if self.distance == "wasserstein" else values)
         return np.concatenate(parts, axis=1)
 
-    def _bar(self, windows: Sequence[Window], series: Series) -> np.ndarray:
+    def _threshold(self, windows: Sequence[Window], series: Series) -> np.ndarray:
         """The limit, on top of what chance gives a window of that size and what the reference showed."""
         power = 1 if self.distance == "psi" else 2  # On this scale, independent parts add up.
 
-        def chance(own: Sequence[Window]) -> np.ndarray:
-            rows = gather(own, lambda window: [min(window.rows, series.card.reference_rows)])
-            return CHANCE_ROWS / rows * LIMITS[self.distance] ** power
+        def noise(sampled: Sequence[Window]) -> np.ndarray:
+            rows = gather(sampled, lambda window: [min(window.rows, series.card.reference_rows)])
+            return NOISE_ROWS / rows * LIMITS[self.distance] ** power
 
-        bar = (self.limit or LIMITS[self.distance]) ** power + chance(windows)
+        threshold = (self.limit or LIMITS[self.distance]) ** power + noise(windows)
         if reference := [window for window in series.reference if window.stats.shap.rows]:
-            beyond = np.nan_to_num(self._distances(reference, series)) ** power - chance(reference)
-            bar = bar + 1.5 * np.maximum(beyond.max(axis=0), 0)
-        return bar ** (1 / power)
+            beyond = np.nan_to_num(self._distances(reference, series)) ** power - noise(reference)
+            threshold = threshold + 1.5 * np.maximum(beyond.max(axis=0), 0)
+        return threshold ** (1 / power)
 
 
 def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:

@@ -19,7 +19,7 @@ class EstimatedPerformance(Check, frozen=True):
 
     runs_on: ClassVar[RunsOn] = "both"
 
-    min_change: float = Field(0.1, gt=0, description="Least change, as a part of the usual loss.")
+    min_change: float = Field(0.1, gt=0, description="Least change, as a fraction of the usual loss.")
 
     def evaluate(self, history: History) -> list[Finding]:
         if history.windows[-1].metrics.get("expected_loss") is None:

@@ -49,7 +49,7 @@ class Freshness(Check, frozen=True):
         yield "predictions", status.predictions_arrived or status.started, self.predictions or usual, words
 
         if history.windows and (status.expects_labels or status.labels_arrived):
-            words = "No label has met a prediction since {since}."
+            words = "No label has matched a prediction id since {since}."
             if status.early_labels and not status.labels_arrived:
                 words += f" {status.early_labels:,} labels match no id; check that both use the same ids."
             limit = self.labels or _wait_for_labels(history, usual)
@@ -63,7 +63,7 @@ def _set_aside(history: History) -> list[Finding]:
         return []
     summary = (
         f"Rows were set aside in the last day: {', '.join(f'{n:,} as {why}' for why, n in counts.items())}. "
-        "`monitor rejected` lists them. If the settings were at fault, mend them and run "
+        "`monitor rejected` lists them. If the settings were at fault, fix them and run "
         "`monitor rebuild --reread`."
     )
     return [Finding("set_aside", "warning", summary, incident.onset if incident else history.status.now)]
@@ -76,7 +76,7 @@ def _wait_for_labels(history: History, for_predictions: timedelta) -> timedelta:
         # Labels that come in weekly or monthly loads leave that long between arrivals.
         delay = max(timedelta(days=8), _delay(history, labelled[-1].end))
         return max(for_predictions, _longest_gap(labelled)) + delay
-    # With this many of each, some label should have met its prediction.
+    # With this many of each, some label should have matched a prediction.
     unmatched = status.early_labels > 100 and sum(window.rows for window in history.windows) > 100
     return timedelta(0) if unmatched else FIRST_LABELS
 

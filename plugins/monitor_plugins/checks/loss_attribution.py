@@ -20,7 +20,7 @@ class LossAttribution(Check, frozen=True):
     )
 
     def evaluate(self, history: History) -> list[Finding]:
-        findings = find_faults(history, history.own, self.threshold, self.min_loss_change)
+        findings = find_faults(history, history.check_incidents, self.threshold, self.min_loss_change)
         # A fault that has paged for its segment does not page again when it shows overall.
         local = [i for i in history.incidents if i.segment and not i.resolved]
         return [

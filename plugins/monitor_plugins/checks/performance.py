@@ -21,7 +21,7 @@ class Performance(Check, frozen=True):
     max: dict[MetricName, float] = Field({}, description="Highest acceptable value, by metric.")
     windows: int = Field(2, ge=1, description="Windows in a row that must break a limit.")
     watch: list[MetricName] | None = Field(None, description="Default: AUC, or else RMSE.")
-    min_change: float = Field(0.05, gt=0, description="Least change, as a part of the usual value.")
+    min_change: float = Field(0.05, gt=0, description="Least change, as a fraction of the usual value.")
 
     def evaluate(self, history: History) -> list[Finding]:
         limits = [(name, limit, -1) for name, limit in self.min.items()]

@@ -29,7 +29,7 @@ class Segments(LossAttribution, frozen=True):
         unjudged, findings = dict(history.open), []
         for column, value in segments:
             name, own = f"{column}={value}", history.within(column, value)
-            earlier = [incident for incident in history.own if incident.segment == name]
+            earlier = [incident for incident in history.check_incidents if incident.segment == name]
             try:
                 found = find_faults(own, earlier + settled, threshold, self.min_loss_change)
             except NoVerdict:

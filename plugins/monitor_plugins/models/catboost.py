@@ -90,13 +90,13 @@ def _with_form(known: Model, dump: dict[str, Any]) -> Model:
         for feature in one_hot:
             index, tested = feature["flat_feature_index"], feature.get("values", [])
             positions, values = pd.factorize(_as_strings(inputs, index))
-            own = [hashes.get(value) for value in values]
-            if None in own:
+            hashed = [hashes.get(value) for value in values]
+            if None in hashed:
                 fresh = _hashes(list(values))
-                own = [fresh[value] for value in values]
+                hashed = [fresh[value] for value in values]
                 if len(hashes) < 100_000:
                     hashes.update(fresh)
-            codes = [tested.index(h) if h in tested else np.nan for h in own]
+            codes = [tested.index(h) if h in tested else np.nan for h in hashed]
             matrix[:, index] = np.array(codes)[positions]
         return matrix
 

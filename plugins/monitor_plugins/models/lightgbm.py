@@ -61,7 +61,7 @@ def _read(booster: Any, context: ModelContext) -> Model:
         names=None if names == [f"Column_{i}" for i in range(width)] else names,
         width=width,
         levels=levels,
-        mend_levels={} if levels else dict.fromkeys(range(width), find_levels),
+        repair_levels={} if levels else dict.fromkeys(range(width), find_levels),
         spell=lambda name: name.replace(" ", "_"),
         importance=booster.feature_importance("gain"),
         description=f"LightGBM, {objective}, {len(trees) // outputs} rounds",
@@ -158,8 +158,8 @@ def _tree(tree: dict[str, str], scale: float, zero_is_missing: set[int]) -> Tree
     bounds, words = numbers("cat_boundaries"), numbers("cat_threshold", np.uint32)
 
     def codes(bitset: int) -> np.ndarray:
-        own = words[bounds[bitset] : bounds[bitset + 1]].astype("<u4")
-        return np.flatnonzero(np.unpackbits(own.view(np.uint8), bitorder="little"))
+        bits = words[bounds[bitset] : bounds[bitset + 1]].astype("<u4")
+        return np.flatnonzero(np.unpackbits(bits.view(np.uint8), bitorder="little"))
 
     def children(key: str) -> np.ndarray:
         child = numbers(key)

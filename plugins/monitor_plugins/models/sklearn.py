@@ -185,8 +185,8 @@ def _histogram_boosting(fitted: Any, box: Model) -> Model:
     levels = dict(box.levels)
     if categorical.any():
         stored = fitted._preprocessor.named_transformers_["encoder"].categories_
-        for index, own in zip(column, stored, strict=False):
-            levels[index] = tuple(v for v in own.tolist() if v is not None and v == v)
+        for index, categories in zip(column, stored, strict=False):
+            levels[index] = tuple(v for v in categories.tolist() if v is not None and v == v)
 
     def read(predictor: Any) -> Tree:
         nodes, bitsets = predictor.nodes, predictor.raw_left_cat_bitsets.astype("<u4")

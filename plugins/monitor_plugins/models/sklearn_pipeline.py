@@ -23,14 +23,14 @@ MIXED = -1
 
 
 def read_pipeline(pipeline: Any, box: Model, context: ModelContext) -> Model:
-    """`box` is the whole pipeline as a black box, which stands if it cannot be read exactly."""
+    """`box` is the whole pipeline as a black box, which is used if it cannot be read exactly."""
     if len(pipeline) == 1 or box.width is None:
         return context.adopt(pipeline[-1]) if len(pipeline) == 1 else box
     steps, inner = pipeline[:-1], context.adopt(pipeline[-1])
     tracer = Tracer()
     sources = np.array(tracer.trace(steps, list(range(box.width))))
     box = replace(box, levels=tracer.levels, description=f"Pipeline ending in {inner.description}")
-    if tracer.mixer or inner.mend_levels:
+    if tracer.mixer or inner.repair_levels:
         return replace(box, why_no_form=f"its {tracer.mixer or 'encoder'} step mixes columns")
     if inner.form is None:
         return replace(box, why_no_form=inner.why_no_form)
@@ -82,10 +82,10 @@ class Tracer:
     def _trace_branches(self, step: ColumnTransformer, sources: list[int]) -> list[int]:
         traced = []
         for name, part, _ in step.transformers_:
-            own = [sources[index] for index in step._transformer_to_input_indices[name]]
-            if part != "drop" and own:
+            inputs = [sources[index] for index in step._transformer_to_input_indices[name]]
+            if part != "drop" and inputs:
                 changed = set(self._changed)  # Branches do not see each other's changes.
-                traced += self.trace(part, own)
+                traced += self.trace(part, inputs)
                 self._changed = changed
         if self._alters(step):
             self._changed.update(traced)

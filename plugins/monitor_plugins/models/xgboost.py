@@ -89,7 +89,7 @@ def _read(booster: Any, missing: float | None) -> Model:
         for ensemble, expected in zip(form, at_probe, strict=True):
             ensemble.offset += expected - ensemble.predict(probe)[0]
 
-    levels, mend = _levels(booster, body)
+    levels, repair = _levels(booster, body)
     gain = booster.get_score(importance_type="weight" if linear else "total_gain")
     names = booster.feature_names or [f"f{index}" for index in range(width)]
     return Model(
@@ -98,7 +98,7 @@ def _read(booster: Any, missing: float | None) -> Model:
         names=booster.feature_names,
         width=width,
         levels=levels,
-        mend_levels=mend,
+        repair_levels=repair,
         form=form,
         transform=transform,
         sparse_is_missing=True,
@@ -108,11 +108,11 @@ def _read(booster: Any, missing: float | None) -> Model:
 
 
 def _levels(booster: Any, body: dict[str, Any]) -> tuple[Levels, dict[int, Any]]:
-    """For `Model.levels` and `Model.mend_levels`."""
+    """For `Model.levels` and `Model.repair_levels`."""
     width = booster.num_features()
     kinds = booster.feature_types or ["float"] * width
     levels: Levels = {i: None for i in range(width) if kinds[i] != "c"}
-    mend = {}
+    repair = {}
     for index, stored in enumerate(body.get("cats", {}).get("enc", [])):
         if stored["values"] and "offsets" not in stored:
             levels[index] = tuple(stored["values"])
@@ -122,8 +122,8 @@ def _levels(booster: Any, body: dict[str, Any]) -> tuple[Levels, dict[int, Any]]
             if data.isascii():
                 levels[index] = tuple(data[start:stop].decode() for start, stop in spans)
             else:
-                mend[index] = partial(_non_ascii_levels, data, spans)
-    return levels, mend
+                repair[index] = partial(_non_ascii_levels, data, spans)
+    return levels, repair
 
 
 def _ensemble(core: dict[str, Any], body: dict[str, Any], rounds: int, output: int) -> Ensemble:
@@ -166,17 +166,17 @@ def _non_ascii_levels(
 ) -> tuple[str, ...]:
     """XGBoost 3.4 counts offsets in bytes. 3.2 counts characters, and cuts the bytes at the last offset.
 
-    A model takes on the version of the library that loads it, so the data must say which it was.
+    A model takes on the version of the library that loads it, so the data must show which it was.
     """
     with suppress(UnicodeDecodeError):
         names = tuple(data[start:stop].decode() for start, stop in spans)
-        telling = {value for value in seen if not value.isascii()}
-        if not telling or telling & set(names):
+        non_ascii = {value for value in seen if not value.isascii()}
+        if not non_ascii or non_ascii & set(names):
             return names
-    return _mend(data.decode(errors="ignore"), spans, name, seen)
+    return _recover(data.decode(errors="ignore"), spans, name, seen)
 
 
-def _mend(text: str, spans: list[tuple[int, int]], name: str, seen: list[str]) -> tuple[str, ...]:
+def _recover(text: str, spans: list[tuple[int, int]], name: str, seen: list[str]) -> tuple[str, ...]:
     """Recover cut-off category names from the data, by their order, length and first letters."""
     whole = [text[start:stop] for start, stop in spans if stop <= len(text)]
     lost = sorted(set(seen) - set(whole) - {""})

@@ -6,7 +6,7 @@ from pydantic import SecretStr
 from monitor.contracts import DeliveryError
 
 SECONDS = 10
-# These find fault with the message itself. Wrong credentials or a wrong path can be mended.
+# These find fault with the message itself. Wrong credentials or a wrong path can be fixed.
 PERMANENT = (400, 413, 422)
 
 

@@ -24,17 +24,17 @@ class Cohorts(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         periods = view.periods()
-        pushes = [rows.explained.shap[..., view.focus].astype(float) for _, rows in periods]
-        pooled = np.concatenate(pushes)
+        effects = [rows.explained.shap[..., view.focus].astype(float) for _, rows in periods]
+        pooled = np.concatenate(effects)
         count = min(self.groups, len(np.unique(pooled, axis=0)))
         if count < 2 or pooled.shape[1] < 2:
             raise NotApplicable("The explanations are too much alike to group.")
         clusters = KMeans(count, n_init=3, random_state=0).fit(pooled)
-        members = [clusters.predict(own) for own in pushes]
+        members = [clusters.predict(values) for values in effects]
         order = np.argsort(-np.bincount(members[-1], minlength=count), kind="stable")
         letters = np.array(list("ABCDEFG"))[np.argsort(order)]
         return [
-            _plane(pooled, pushes[-1], letters[members[-1]], sorted(letters.tolist())),
+            _plane(pooled, effects[-1], letters[members[-1]], sorted(letters.tolist())),
             _profiles(view, clusters.cluster_centers_[order], letters[order].tolist()),
             _table(
                 view,
@@ -46,22 +46,22 @@ class Cohorts(Section, frozen=True):
         ]
 
 
-def _plane(pooled: np.ndarray, pushes: np.ndarray, groups: np.ndarray, letters: list[str]) -> Chart:
-    some = np.random.default_rng(0).permutation(len(pushes))[:DOTS]
-    flat = PCA(2, random_state=0).fit(pooled).transform(pushes[some])
+def _plane(pooled: np.ndarray, effects: np.ndarray, groups: np.ndarray, letters: list[str]) -> Chart:
+    some = np.random.default_rng(0).permutation(len(effects))[:DOTS]
+    flat = PCA(2, random_state=0).fit(pooled).transform(effects[some])
     x, y = (c.number(name, None, axis={"labels": False, "ticks": False, "grid": False}) for name in "xy")
     dots = c.data(x=flat[:, 0], y=flat[:, 1], group=groups[some])
     plane = c.mark(
         "circle", dots, {"size": 16}, x=x, y=y, color=c.category("group", scale={"domain": letters})
     )
-    caption = "SHAP values on their two main axes: near dots have like reasons."
+    caption = "SHAP values on their two main axes: near dots have similar reasons."
     return Chart("Rows by their explanations", c.layers(plane, height=220), caption, half=True)
 
 
 def _profiles(view: View, centres: np.ndarray, letters: list[str]) -> Chart:
-    telling = np.argsort(-centres.std(axis=0), kind="stable")[:PROFILE]
-    names = [view.series.names[at] for at in telling]
-    spec = c.matrix(names, letters, centres[:, telling].T, "mean SHAP value", signed=True)
+    varying = np.argsort(-centres.std(axis=0), kind="stable")[:PROFILE]
+    names = [view.series.names[at] for at in varying]
+    spec = c.matrix(names, letters, centres[:, varying].T, "mean SHAP value", signed=True)
     for layer in spec["layer"]:
         layer["encoding"]["x"]["axis"] = {"labelAngle": 0}
     return Chart("Each group's profile", spec, "Mean SHAP values: orange raises the prediction.", half=True)
@@ -78,11 +78,11 @@ def _table(
     for group, letter in letters.items():
         centre = centres[group]
         marked = np.argsort(-np.abs(centre))[:2]
-        pushes = ", ".join(f"{view.series.names[at]} {'up' if centre[at] > 0 else 'down'}" for at in marked)
-        row: list[object] = [letter, pushes]
-        for (_, rows), own in zip(periods, members, strict=True):
-            labelled = rows[(own == group) & rows.has_label]
-            row += [f"{np.mean(own == group):.0%}", view.loss(labelled).mean() if len(labelled) else None]
+        drivers = ", ".join(f"{view.series.names[at]} {'up' if centre[at] > 0 else 'down'}" for at in marked)
+        row: list[object] = [letter, drivers]
+        for (_, rows), member in zip(periods, members, strict=True):
+            labelled = rows[(member == group) & rows.has_label]
+            row += [f"{np.mean(member == group):.0%}", view.loss(labelled).mean() if len(labelled) else None]
         body.append(row)
     by_period = [f"{what}, {name}" for name, _ in periods for what in ("rows", "loss")]
     return Table(["group", "pushed by", *by_period], body)

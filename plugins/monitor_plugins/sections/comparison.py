@@ -23,26 +23,26 @@ class Comparison(Section, frozen=True):
     title: ClassVar[str] = "Comparison"
 
     def build(self, view: View) -> list[Block]:
-        rivals = view.load_rivals()
-        if not rivals:
+        others = view.load_challengers()
+        if not others:
             raise NotApplicable("Name other models under `challengers`.")
-        models = {"(served)": view.model} | rivals
+        models = {"(served)": view.model} | others
         rows = some(view.after.labelled, 2000)
         # Each model has its own columns and category codes.
-        own = {
+        encoded = {
             name: replace(rows, inputs=encode(model.features, rows.table)) for name, model in models.items()
         }
         predictions, speed = {}, {}
         for name, model in models.items():
-            model.model.output(own[name].inputs[:1])  # The first call may load or compile.
+            model.model.output(encoded[name].inputs[:1])  # The first call may load or compile.
             started = time.perf_counter()
-            predictions[name] = model.baseline.loss.prediction(model.model.output(own[name].inputs))
+            predictions[name] = model.baseline.loss.prediction(model.model.output(encoded[name].inputs))
             speed[name] = 1e6 * (time.perf_counter() - started) / len(rows)
         alike = np.nan_to_num(np.corrcoef([one[:, view.focus] for one in predictions.values()]))
         predictions["(their average)"] = np.mean(list(predictions.values()), axis=0)
         speed["(their average)"] = sum(speed.values())
         names = [view.series.features[at].name for at in view.top_columns(COLUMNS)]
-        weights = [_importance(view, own[name], names, model) for name, model in models.items()]
+        weights = [_importance(view, encoded[name], names, model) for name, model in models.items()]
         return [
             _leaderboard(view, rows, predictions, speed),
             Chart(
@@ -57,7 +57,7 @@ class Comparison(Section, frozen=True):
                 "The less alike, the more an average gains.",
                 half=True,
             ),
-            *(_responses(view, name, models, own) for name in names[:2]),
+            *(_responses(view, name, models, encoded) for name in names[:2]),
         ]
 
 
@@ -88,14 +88,14 @@ def _importance(view: View, rows: Rows, names: list[str], model: Attributor) -> 
     return scaled(weights)
 
 
-def _responses(view: View, name: str, models: dict[str, Attributor], own: dict[str, Rows]) -> Chart:
-    served = own["(served)"].inputs
+def _responses(view: View, name: str, models: dict[str, Attributor], encoded: dict[str, Rows]) -> Chart:
+    served = encoded["(served)"].inputs
     column = _position(served, name) or 0
     grid, texts = grid_of(served, column)
     numeric = served.features[column].levels is None
     parts = []
     for title, model in models.items():
-        inputs = some(own[title], 300).inputs
+        inputs = some(encoded[title], 300).inputs
         if (at := _position(inputs, name)) is not None:
             values = grid if numeric else np.array([inputs.features[at].code(text) for text in texts], float)
             mean = ice(view, inputs, at, values, model).mean(axis=1)

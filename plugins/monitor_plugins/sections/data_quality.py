@@ -23,25 +23,25 @@ class DataQuality(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         windows, features = view.after.windows, view.series.features
-        now = _shares(windows, len(features))
-        usual = _shares(view.before.windows, len(features))
+        now = _fractions(windows, len(features))
+        usual = _fractions(view.before.windows, len(features))
         worse = np.abs(now - usual).max(axis=0)
         listed = [at for at in np.argsort(-worse, kind="stable") if now[:, at].any()][: self.features]
-        shares: Block = Text("No feature has a missing, unreadable or new value.")
+        table: Block = Text("No feature has a missing, unreadable or new value.")
         if listed:
             header = ["feature", f"missing, {view.before.name}", *KINDS]
             rows = [[features[at].name, *(f"{s:.2%}" for s in (usual[0, at], *now[:, at]))] for at in listed]
-            shares = Table(header, rows, "Shares of rows")
+            table = Table(header, rows, "Fractions of rows")
 
         counts = (
             f"Ids that came more than once: {sum(w.stats.duplicates for w in windows):,}. "
             f"Rows that the model could not score: {sum(w.stats.unscored for w in windows):,}. "
             f"Labels still waiting for their prediction: {view.status.early_labels:,}."
         )
-        return [shares, Text(counts), by_time.volume(view)]
+        return [table, Text(counts), by_time.volume(view)]
 
 
-def _shares(windows: Sequence[Window], columns: int) -> np.ndarray:
+def _fractions(windows: Sequence[Window], columns: int) -> np.ndarray:
     """(KINDS, columns)."""
     total = np.zeros((4, columns))
     for stats in (window.stats.inputs for window in windows):

@@ -50,10 +50,10 @@ class Trend:
 
 def _fit(days: np.ndarray, loss: np.ndarray) -> Trend:
     fit = stats.linregress(days, loss)
-    rest = loss - fit.intercept - fit.slope * days
+    residual = loss - fit.intercept - fit.slope * days
     # Windows that resemble their neighbours count as fewer.
-    carry = float(np.clip(rest[1:] @ rest[:-1] / (rest @ rest or 1), 0, 0.9))
-    effective = max(len(loss) * (1 - carry) / (1 + carry), 4)
+    autocorr = float(np.clip(residual[1:] @ residual[:-1] / (residual @ residual or 1), 0, 0.9))
+    effective = max(len(loss) * (1 - autocorr) / (1 + autocorr), 4)
     margin = stats.t.ppf(0.975, effective - 2) * fit.stderr * np.sqrt(len(loss) / effective)
     return Trend(days, fit.intercept, fit.slope, margin)
 

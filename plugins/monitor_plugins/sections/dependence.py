@@ -61,9 +61,9 @@ def _charts(view: View, periods: list[tuple[str, Rows]], column: int, partner: i
             names, places = groups_of([rows.inputs for rows in samples], at, most)
             used = [names[place] for place in np.unique(np.concatenate(places))]
             encoding = c.category("", features[at].name, scale={"domain": used})
-            return [np.array(names)[own] for own in places], encoding
+            return [np.array(names)[place] for place in places], encoding
         values = [rows.inputs.matrix[:, at] for rows in samples]
-        known = np.concatenate([own[np.isfinite(own)] for own in values])
+        known = np.concatenate([numbers[np.isfinite(numbers)] for numbers in values])
         domain = np.quantile(known, [0.002, 0.998]).tolist() if len(known) else [0, 1]
         return values, c.number("", features[at].name, scale={"domain": domain, "clamp": True, "zero": False})
 

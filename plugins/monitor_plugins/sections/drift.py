@@ -1,4 +1,4 @@
-"""Which inputs moved, ranked by what the model makes of it."""
+"""Which inputs moved, ranked by their effect on the output."""
 
 from typing import ClassVar
 
@@ -27,21 +27,21 @@ class Drift(Section, frozen=True):
         def compare(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             sketch = distances.sketch(distances.sorted_columns(old))
             found = distances.of_numbers(distances.sorted_columns(new), sketch)
-            return found, distances.in_spreads(found[:, -1], sketch)
+            return found, distances.in_std_units(found[:, -1], sketch)
 
-        inputs, spreads = compare(after.inputs.matrix, before.inputs.matrix)
+        inputs, standardised = compare(after.inputs.matrix, before.inputs.matrix)
         counts = [count_slots(series.profile.bins.assign(rows.inputs)) for rows in (after, before)]
-        inputs[:, :3], inputs[:, 4] = distances.of_counts(*counts), spreads
+        inputs[:, :3], inputs[:, 4] = distances.of_counts(*counts), standardised
         inputs[[feature.levels is not None for feature in series.features], 3:] = np.nan
-        pull = compare(one_number(after.explained.shap), one_number(before.explained.shap))[0][:, -1]
-        pull = pull[series.feature_of_column]
-        order = np.argsort(-pull, kind="stable")[: self.features]
+        shap_shift = compare(one_number(after.explained.shap), one_number(before.explained.shap))[0][:, -1]
+        shap_shift = shap_shift[series.feature_of_column]
+        order = np.argsort(-shap_shift, kind="stable")[: self.features]
         predictions = [
             series.baseline.loss.prediction(rows.explained.output)[:, [view.focus]]
             for rows in (after, before)
         ]
         moved, spread = compare(*predictions)
-        rows = [[series.features[at].name, pull[at], *inputs[at].round(3)] for at in order]
+        rows = [[series.features[at].name, shap_shift[at], *inputs[at].round(3)] for at in order]
         rows.append(["(the prediction)", None, *np.r_[moved[0, :4], spread].round(3)])
         note = (
             "Drift alone is no sign of harm. The effect on the output is how far a feature's SHAP values "
@@ -50,6 +50,6 @@ class Drift(Section, frozen=True):
         blocks: list[Block] = [Table(HEADER, rows, f"{view.after.name.title()} against {view.before.name}")]
         blocks.append(Text(note, note=True))
         for at in order[:2]:
-            spec = by_value.bars(at, view.periods(), None, "share of rows")
+            spec = by_value.bars(at, view.periods(), None, "fraction of rows")
             blocks.append(Chart(f"Values of {series.features[at].name}", spec, half=True))
         return blocks

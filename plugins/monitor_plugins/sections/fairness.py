@@ -42,13 +42,13 @@ class Fairness(Section, frozen=True):
         windows, classes = view.after.windows, view.series.labels.classes
         body = []
         for value, (decided, confusion) in sorted(pool(windows, column).items()):
-            own = of_group(windows, column, value)
-            figures = [pooled(own, "mae"), pooled(own, "rmse")]
+            group = of_group(windows, column, value)
+            figures = [pooled(group, "mae"), pooled(group, "rmse")]
             if classes:
                 favoured = decided[self.favourable] / decided.sum() if decided.size else None
                 rates = decision_metrics(confusion) if confusion.size else {}
                 figures = [favoured, *map(rates.get, ("accuracy", "fpr", "fnr"))]
-            body.append([value, sum(window.rows for window in own), pooled(own, "loss"), *figures])
+            body.append([value, sum(window.rows for window in group), pooled(group, "loss"), *figures])
         names = (
             [f"predicted {classes[self.favourable]}", "accuracy", "FPR", "FNR"]
             if classes
@@ -59,9 +59,9 @@ class Fairness(Section, frozen=True):
     def _over_time(self, view: View, column: str) -> Iterator[Block]:
         windows = view.after.windows
         parts = np.array_split(np.arange(len(windows)), min(POINTS, len(windows)))
-        stretches = [windows[part[0] : part[-1] + 1] for part in parts]
+        periods = [windows[part[0] : part[-1] + 1] for part in parts]
         for measure, meaning in GAPS.items():
-            found = {own[0].start: measure(pool(own, column), self.favourable) for own in stretches}
+            found = {period[0].start: measure(pool(period, column), self.favourable) for period in periods}
             gaps = {start: gap for start, gap in found.items() if gap}
             whole = measure(pool(windows, column), self.favourable)
             if not (gaps and whole):

@@ -24,10 +24,10 @@ class Importance(Section, frozen=True):
     features: int = Field(10, ge=1, description="How many are shown.")
 
     def build(self, view: View) -> list[Block]:
-        columns, own = view.top_columns(self.features), view.model.model.importance
+        columns, built_in = view.top_columns(self.features), view.model.model.importance
         names, measures = [view.series.features[at].name for at in columns], {}
-        if own is not None:
-            measures["the model's own"] = scaled(own)[columns]
+        if built_in is not None:
+            measures["the model's own"] = scaled(built_in)[columns]
         try:
             periods, notes = view.periods(labelled=True), []
         except NotApplicable as reason:
@@ -63,8 +63,8 @@ def _left_out(view: View, rows: Rows, columns: list[int]) -> np.ndarray:
         small.fit(kept[train], rows.label[train])
         if not loss.classifies:
             return float(np.mean((small.predict(kept[~train]) - rows.label[~train]) ** 2))
-        chance = np.full_like(per_class(rows.explained.output[~train]), 1e-6)
-        chance[:, small.classes_.astype(int)] = small.predict_proba(kept[~train])
-        return float(loss.of_prediction(chance, rows.label[~train]).mean())
+        proba = np.full_like(per_class(rows.explained.output[~train]), 1e-6)
+        proba[:, small.classes_.astype(int)] = small.predict_proba(kept[~train])
+        return float(loss.of_prediction(proba, rows.label[~train]).mean())
 
     return np.array([held_out_loss(column) for column in columns]) - held_out_loss(None)

@@ -11,7 +11,7 @@ from monitor.contracts import Section
 from monitor.core import charts
 from monitor.core.blocks import Block, Chart, Text, show
 from monitor.core.data.tables import ID
-from monitor.core.presentation.row_story import story_blocks, tell
+from monitor.core.presentation.row_explanation import explain_row, explanation_blocks
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
 
@@ -34,8 +34,8 @@ class Local(Section, frozen=True):
         elif row is None:
             highest = view.after.rows.explained.output.max(axis=1).argmax(0, keepdims=True)
             row, why = view.after.rows[highest], ", which has the sample's highest prediction"
-        story = story_blocks(tell(row, view.series, self.reasons))
-        return [Text(f"Row {row.table[ID][0]}{why}."), *story, _local_fit(view, row)]
+        blocks = explanation_blocks(explain_row(row, view.series, self.reasons))
+        return [Text(f"Row {row.table[ID][0]}{why}."), *blocks, _local_fit(view, row)]
 
 
 def _local_fit(view: View, row: Rows) -> Chart:

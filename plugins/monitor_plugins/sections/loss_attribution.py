@@ -18,5 +18,5 @@ class LossAttribution(Section, frozen=True):
         if not np.isfinite(view.trace.loss).any():
             raise NotApplicable("The loss needs labels, and none have arrived.")
         paged = dict.fromkeys(i.feature for i in view.incidents if i.severity == "critical")
-        shares = [by_time.share_of_loss(view, name) for name in paged if name in view.trace.names][:3]
-        return [by_time.overall_loss(view), by_time.heat_map(view), *shares, by_time.loss_change(view)]
+        culprits = [by_time.loss_contribution(view, name) for name in paged if name in view.trace.names][:3]
+        return [by_time.overall_loss(view), by_time.heat_map(view), *culprits, by_time.loss_change(view)]

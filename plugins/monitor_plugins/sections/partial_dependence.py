@@ -53,7 +53,9 @@ def _average(view: View, column: int, axis: _Axis) -> Chart:
     gaps = np.abs(values[np.isfinite(values), None] - grid)
     counts = np.bincount(gaps.argmin(axis=1)[(gaps.min(axis=1) == 0) | numeric], minlength=len(grid))
     curves = {name: ice(view, some(rows, ROWS).inputs, column, grid) for name, rows in view.periods()}
-    means = c.together(*(c.data(x=points, value=own.mean(axis=1), name=name) for name, own in curves.items()))
+    means = c.together(
+        *(c.data(x=points, value=curve.mean(axis=1), name=name) for name, curve in curves.items())
+    )
     low, high = np.quantile(curves[view.after.name], [0.1, 0.9], axis=1)
     now = c.data(x=points, low=low, high=high, value=curves[view.after.name].mean(axis=1), rows=counts)
 
@@ -81,8 +83,8 @@ def _single_rows(view: View, column: int, axis: _Axis) -> Chart:
     parts = [c.mark("line", each, {"strokeWidth": 1.3}, x=x, y=y, color=colour, detail={"field": "decile"})]
     caption = "Curves that are not parallel mean interactions."
     if view.chosen_row:
-        own = c.data(x=points, value=ice(view, view.chosen_row.inputs, column, grid)[:, 0])
-        parts.append(c.mark("line", own, {"color": c.ORANGE, "strokeWidth": 3}, x=x, y=y))
+        chosen = c.data(x=points, value=ice(view, view.chosen_row.inputs, column, grid)[:, 0])
+        parts.append(c.mark("line", chosen, {"color": c.ORANGE, "strokeWidth": 3}, x=x, y=y))
         caption += " Orange is the chosen row."
     title = f"Single rows' response to {view.series.features[column].name}"
     return Chart(title, c.layers(*parts), caption, half=True)

@@ -36,7 +36,7 @@ class Performance(Section, frozen=True):
 
         compared = [view.before, after][-len(periods) :]
         figures = [_metrics(view, period) for period in compared]
-        rows = [[name, *(own[name] for own in figures), expected.get(name)] for name in figures[-1]]
+        rows = [[name, *(metrics[name] for metrics in figures), expected.get(name)] for name in figures[-1]]
         blocks: list[Block] = [
             Table(["metric", *(period.name for period in compared), "expected without labels"], rows),
             Text(SAMPLED, note=True),
@@ -79,14 +79,12 @@ def _calibration(view: View, periods: list[tuple[str, Rows]]) -> Chart:
     for name, rows in periods:
         score, outcome = view.outcomes(rows)
         tenths = np.array_split(np.argsort(score), 10)
-        means += [score[own].mean() for own in tenths]
-        parts.append(c.data(x=means[-10:], value=[outcome[own].mean() for own in tenths], name=name))
+        means += [score[tenth].mean() for tenth in tenths]
+        parts.append(c.data(x=means[-10:], value=[outcome[tenth].mean() for tenth in tenths], name=name))
     spec = c.lines(
         c.together(*parts), c.number("x", view.target), "actual", _diagonal(min(means), max(means))
     )
-    return Chart(
-        "Calibration", spec, "By tenths of the prediction. On the dashed line, it comes true.", half=True
-    )
+    return Chart("Calibration", spec, "By decile of the prediction. The dashed line is perfect.", half=True)
 
 
 def _roc(view: View, periods: list[tuple[str, Rows]]) -> Chart:

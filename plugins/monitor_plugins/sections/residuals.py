@@ -38,7 +38,7 @@ class Residuals(Section, frozen=True):
             if feature.levels is None and known.any():
                 spec = _bands(values[known], error[known], c.number("x", feature.name))
             else:
-                spec = by_value.bars(column, periods, [_errors(view, own)[1] for _, own in periods], UNIT)
+                spec = by_value.bars(column, periods, [_errors(view, part)[1] for _, part in periods], UNIT)
             blocks.append(Chart(f"Against {feature.name}", spec, half=True))
         worst = tables.worst_rows(
             view, rows, view.loss(rows), columns[0], "The worst rows of the sample", "loss"
@@ -55,15 +55,15 @@ def _bands(along: np.ndarray, error: np.ndarray, x: c.Spec) -> c.Spec:
     edges = np.unique(np.quantile(along, np.linspace(0, 1, min(13, len(along) // 20 + 2))[1:]))
     place = np.searchsorted(edges, along)
     groups = [place == at for at in np.unique(place)]
-    middles = np.array([along[own].mean() for own in groups])
+    middles = np.array([along[group].mean() for group in groups])
     if along.dtype.kind == "i":  # Times, which must keep all their digits.
         middles = middles.round().astype(int)
     bands = []
-    for shares in ([0.1, 0.9], [0.25, 0.75]):
-        low, high = np.array([np.quantile(error[own], shares) for own in groups]).T
+    for quantiles in ([0.1, 0.9], [0.25, 0.75]):
+        low, high = np.array([np.quantile(error[group], quantiles) for group in groups]).T
         bands.append(
             c.band(c.data(x=middles, low=low, high=high), x, UNIT, {"color": c.BLUE, "opacity": 0.15})
         )
-    means = c.data(x=middles, mean=[error[own].mean() for own in groups])
+    means = c.data(x=middles, mean=[error[group].mean() for group in groups])
     line = c.mark("line", means, {"color": c.BLUE, "point": True}, x=x, y=c.number("mean", UNIT))
     return c.layers(*bands, c.zero_line(), line, height=170)

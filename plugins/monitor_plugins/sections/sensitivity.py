@@ -37,7 +37,7 @@ class Sensitivity(Section, frozen=True):
         moves, rises = zip(*(_trials(view, rows, at) for at in columns), strict=True)
 
         def table(figures: Sequence[Figures], title: str) -> Table:
-            return Table(HEADER, [[name, *own] for name, own in zip(names, figures, strict=True)], title)
+            return Table(HEADER, [[name, *cells] for name, cells in zip(names, figures, strict=True)], title)
 
         blocks: list[Block] = [table(moves, f"Mean absolute change in the {view.target}")]
         if rows.has_label.any():

@@ -23,20 +23,20 @@ class ShapSummary(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         periods = view.periods()
-        pushes = [rows.explained.shap[..., view.focus] for _, rows in periods]
-        blocks = self._pair(view, "output", view.output_unit, periods, pushes)
+        effects = [rows.explained.shap[..., view.focus] for _, rows in periods]
+        blocks = self._pair(view, "output", view.output_unit, periods, effects)
         try:
             periods = view.periods(labelled=True)
         except NotApplicable as reason:
             return [*blocks, Text(str(reason), note=True)]
         return blocks + self._pair(
-            view, "loss", "share of the loss", periods, [view.shares(rows) for _, rows in periods]
+            view, "loss", "loss contribution", periods, [view.contributions(rows) for _, rows in periods]
         )
 
     def _pair(
         self, view: View, subject: str, unit: str, periods: list[tuple[str, Rows]], values: list[np.ndarray]
     ) -> list[Block]:
-        sizes = [np.abs(own).mean(axis=0) for own in values]
+        sizes = [np.abs(matrix).mean(axis=0) for matrix in values]
         order = np.argsort(-sizes[-1], kind="stable")[: self.features]
         names, rows = [view.series.names[at] for at in order], periods[-1][1]
         bars = c.bars(
@@ -45,12 +45,12 @@ class ShapSummary(Section, frozen=True):
         some = np.random.default_rng(0).permutation(len(rows))[:DOTS]
         dots = []
         for name, at in zip(names, order, strict=True):
-            own, columns = values[-1][some, at], np.flatnonzero(view.series.feature_of_column == at)
-            level = np.full(len(own), np.nan)
+            effect, columns = values[-1][some, at], np.flatnonzero(view.series.feature_of_column == at)
+            level = np.full(len(effect), np.nan)
             if len(columns) == 1 and view.series.features[columns[0]].levels is None:
-                level = rankdata(rows.inputs.matrix[some, columns[0]], nan_policy="omit") / len(own)
+                level = rankdata(rows.inputs.matrix[some, columns[0]], nan_policy="omit") / len(effect)
             dots.append(
-                c.data(feature=name, value=own, spread=_swarm(own), level=np.nan_to_num(level, nan=-1))
+                c.data(feature=name, value=effect, spread=_swarm(effect), level=np.nan_to_num(level, nan=-1))
             )
         scale = {"domain": [0, 1], "range": [c.BLUE, c.ORANGE], "interpolate": "rgb"}
         colour = c.number("level", None, scale=scale, legend=None) | {

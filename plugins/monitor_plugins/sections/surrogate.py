@@ -123,21 +123,21 @@ def _shape_curves(
         )
     fit = Ridge(0.3).fit(np.hstack(bases)[train], output[train])
     weights = np.split(fit.coef_, np.cumsum([basis.shape[1] for basis in bases])[:-1])
-    terms = [basis @ own for basis, own in zip(bases, weights, strict=True)]
+    terms = [basis @ weight for basis, weight in zip(bases, weights, strict=True)]
     fidelity = r2(output[~train], fit.predict(np.hstack(bases)[~train]))
     blocks: list[Block] = [Heading(f"Additive shape curves, fidelity {fidelity:.2f}")]
     for column in view.top_columns(CURVES):
         feature = view.series.features[column]
-        own = [at for at, (source, _) in enumerate(meaning) if source == column]
+        places = [at for at, (source, _) in enumerate(meaning) if source == column]
         if feature.levels is None:
-            values, effect = matrix[:, own[0]], terms[own[0]] - terms[own[0]].mean()
+            values, effect = matrix[:, places[0]], terms[places[0]] - terms[places[0]].mean()
             some = np.argsort(values)[np.linspace(0.01 * len(values), 0.99 * len(values) - 1, 60).astype(int)]
             curve = c.data(x=values[some], value=effect[some], name="effect")
             spec = c.lines(curve, c.number("x", feature.name), ADDS, c.zero_line(), height=150)
         else:
-            effect = np.sum([terms[at] for at in own], axis=0)
-            means = [effect[matrix[:, at] > 0].mean() - effect.mean() for at in own]
-            spec = c.bars([meaning[at][1] or "" for at in own], ADDS, effect=means)
+            effect = np.sum([terms[at] for at in places], axis=0)
+            means = [effect[matrix[:, at] > 0].mean() - effect.mean() for at in places]
+            spec = c.bars([meaning[at][1] or "" for at in places], ADDS, effect=means)
         blocks.append(Chart(feature.name, spec, half=True))
     return blocks
 

@@ -89,7 +89,7 @@ class Files(Source, frozen=True):
         ending = path.lower().split(".")[-2 if compression else -1]
         kind = self.format or FORMATS.get(ending)
         if kind is None:
-            raise InputError(f"Cannot tell what {name} is. Set `format`: parquet, csv or jsonl.")
+            raise InputError(f"Cannot infer the format of {name}. Set `format`: parquet, csv or jsonl.")
         # Folders named as key=value are columns, as Hive and Spark write them.
         folders = (folder.partition("=") for folder in name.split("/")[:-1])
         partition = {key: unquote(value) for key, is_pair, value in folders if is_pair}

@@ -40,7 +40,7 @@ def read_lines(
     start = parser.skip_header(head)
     if start is None:
         return
-    # Only a checksum of all that was read tells a file that grew from one that was also edited.
+    # Only a checksum of all that was read distinguishes a file that grew from one that was also edited.
     offset = mark.get("offset", 0)
     rows = mark.get("rows", 0)
     reread = mark.get("reread", False)
