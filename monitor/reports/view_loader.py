@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from monitor.config.loading import build
 from monitor.core.attribution.attributor import Attributor
 from monitor.core.data.durations import format_duration
-from monitor.core.data.samples import sample_by_id
+from monitor.core.data.samples import sample_by_id, shuffled
 from monitor.core.data.tables import ID
 from monitor.core.data.values import array_of, as_ids, stack
 from monitor.core.data.windowing import to_key
@@ -208,6 +208,6 @@ def _period_start(connection: Connection, span: windows.Span, wanted: datetime) 
 
 
 def _some_windows(sizes: list[chunks.Size], wanted: int) -> list[chunks.Size]:
-    sizes = [sizes[at] for at in np.random.default_rng(0).permutation(len(sizes))]
+    sizes = [sizes[at] for at in shuffled(len(sizes))]
     enough = np.searchsorted(np.cumsum([size.rows for size in sizes]), READ_FACTOR * wanted)
     return sizes[: np.clip(enough, FEWEST_WINDOWS, MOST_WINDOWS)]

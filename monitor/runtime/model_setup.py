@@ -19,7 +19,7 @@ from monitor.core.attribution.binding import bind
 from monitor.core.attribution.explained import UNEXPLAINED
 from monitor.core.data.inputs import Feature, Inputs, encode, require_columns, require_types
 from monitor.core.data.labels import Labels
-from monitor.core.data.samples import sample
+from monitor.core.data.samples import sample, shuffled
 from monitor.core.data.tables import ID, LABEL, TIME, logged_predictions
 from monitor.core.data.times import NO_TIME
 from monitor.core.data.values import distinct, match_names
@@ -85,7 +85,7 @@ class ModelSetup:
         if np.count_nonzero(sizes >= MIN_ROWS) < 6:
             parts = int(np.clip(len(rows) // 100, 1, 14))
             step = int(min(windowing.size, DAY).total_seconds())
-            keys = np.random.default_rng(0).permutation(len(rows)) % parts * step
+            keys = shuffled(len(rows)) % parts * step
             starts, sizes = np.unique(keys, return_counts=True)
         windows, threshold = [], self.settings.threshold
         for key in starts[sizes >= MIN_ROWS][-REFERENCE_WINDOWS:]:

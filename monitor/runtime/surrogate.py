@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from monitor.config.registry import model_context
 from monitor.core.attribution.black_box import LINK_OF_TASK
 from monitor.core.data.inputs import Inputs
+from monitor.core.data.samples import shuffled
 from monitor.core.errors import InputError
 from monitor.core.losses import to_output
 from monitor.core.model import Model
@@ -24,7 +25,7 @@ def fit_surrogate(inputs: Inputs, logged: np.ndarray, task: str) -> tuple[Model,
     if link != "identity" and (logged[known].min() < 0 or logged[known].max() > 1):
         raise InputError("Logged predictions of a classifier must be probabilities, from 0 to 1.")
     inputs, target = inputs[known], to_output(link, logged[known])
-    held_out = np.random.default_rng(0).permutation(len(target)) < len(target) // 5
+    held_out = shuffled(len(target)) < len(target) // 5
     means = _category_means(inputs[~held_out], target[~held_out, 0])
 
     def transform(rows: Inputs) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Seeded samples of rows, as flags. Stored series are recognised by these, so they must not change."""
+"""Seeded samples of rows. Stored series are recognised by these, so they must not change."""
 
 from typing import Any
 
@@ -7,13 +7,18 @@ import pandas as pd
 
 
 def sample(rows: int, wanted: int) -> np.ndarray:
-    """For rows whose order is fixed."""
+    """Flags, for rows whose order is fixed."""
     return _lowest(np.random.default_rng(0).random(rows), wanted)
 
 
 def sample_by_id(ids: Any, wanted: int) -> np.ndarray:
-    """The same rows, whatever the order in which they arrived."""
+    """Flags for the same rows, whatever the order in which they arrived."""
     return _lowest(pd.util.hash_array(np.asarray(ids), categorize=False), wanted)
+
+
+def shuffled(rows: int, wanted: int | None = None) -> np.ndarray:
+    """Positions in random order: all of them, or the first `wanted`."""
+    return np.random.default_rng(0).permutation(rows)[:wanted]
 
 
 def _lowest(numbers: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Bins fixed on the reference, so that every window's distribution is counted the same way."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,14 +41,17 @@ class Bins:
     low: np.ndarray
     high: np.ndarray
 
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Just under and just over each column's marks, then its `low` and `high`."""
+        marks = np.c_[self.marks, self.low, self.high]
+        return marks - slack(marks), marks + slack(marks)
+
     def assign(self, inputs: Inputs) -> np.ndarray:
         """uint8 (rows, columns): the slot of each cell."""
         slots = np.empty(inputs.matrix.shape, np.uint8, order="F")
-        marks = np.c_[self.marks, self.low, self.high]
-        margin = slack(marks)
-        for index, feature in enumerate(inputs.features):
+        for index, (feature, under, over) in enumerate(zip(inputs.features, *self._bounds, strict=True)):
             column = inputs.matrix[:, index]
-            under, over = marks[index] - margin[index], marks[index] + margin[index]
             edges, low, high = over[:VALUE_BINS], under[-2], over[-1]
             slot = np.zeros(len(column), np.uint8)
             for edge in edges[np.isfinite(edges)]:  # Quicker than a binary search at this size.

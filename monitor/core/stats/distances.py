@@ -51,9 +51,9 @@ def of_counts(counts: np.ndarray, reference: np.ndarray) -> np.ndarray:
     ]
 
 
-def of_numbers(ordered: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+def of_numbers(ordered: np.ndarray, sketches: np.ndarray, margins: np.ndarray | None = None) -> np.ndarray:
     """(columns, 5), in the order of `Distances`, with the reference's deciles as bins."""
-    gaps, counts = _compare(ordered, sketches, slack(sketches[:, 0]))
+    gaps, counts = _compare(ordered, sketches, slack(sketches[:, 0]) if margins is None else margins)
     with np.errstate(invalid="ignore"):
         return np.c_[of_counts(counts[0], counts[1]), gaps]
 

@@ -43,7 +43,8 @@ def with_labels(
         window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
 
     weight = weight / weight.sum()
-    loss, loss_variance = _moments(baseline.loss.value(output, label), weight)
+    row_loss = baseline.loss.value(output, label)
+    loss, loss_variance = _moments(row_loss, weight)
     base = float(weight @ baseline.base(label))
     if not np.isfinite(loss - base):
         window.notes.append("The loss is not finite.")
@@ -57,10 +58,15 @@ def with_labels(
     if (judged := labelled & rows.has_shap).any():
         explained = rows.explained if judged.all() else rows.explained[judged]
         label, weight = rows.label[judged], rows.weight[judged] / rows.weight[judged].sum()
-        logged = served[judged] if window.stats.predictions.mismatched else None
+        served_loss = model_loss = row_loss[judged[labelled]]
+        if baseline.surrogate:
+            model_loss = baseline.loss.value(baseline.model_output(explained), label)
+        elif window.stats.predictions.mismatched:
+            with np.errstate(over="ignore", invalid="ignore"):  # A logged prediction can be any number.
+                served_loss = baseline.loss.value(to_output(baseline.loss.link, served[judged]), label)
         contributions, variance = _contributions(explained, label, weight, series, total=loss - base)
         stats = replace(stats, rows=1 / float(weight @ weight), contribution_variance=variance)
-        stats = replace(stats, **_served_loss(explained, label, weight, logged, series))
+        stats = replace(stats, **_served_loss(served_loss, model_loss, weight))
         stats = replace(stats, **_misdirection(explained, label, weight, series))
         window = replace(window, contributions=contributions)
     return replace(window, stats=replace(window.stats, labels=stats))
@@ -90,20 +96,10 @@ def _contributions(
     return mean + (total - mean.sum()) * part / part.sum(), np.maximum(square - mean**2, 0)
 
 
-@np.errstate(over="ignore", invalid="ignore")  # A logged prediction can be any number.
-def _served_loss(
-    explained: Explained, label: np.ndarray, weight: np.ndarray, logged: np.ndarray | None, series: Series
-) -> dict[str, Any]:
-    """Mean and variance of the served predictions' loss, and of the explained model's excess over it.
-
-    `logged` is None when the loaded model reproduces it.
-    """
-    loss = series.baseline.loss
-    loaded, served = series.baseline.model_output(explained), explained.output
-    if logged is not None and not series.baseline.surrogate:
-        served = to_output(loss.link, logged)
-    row_loss = loss.value(served, label)
-    values = *_moments(row_loss, weight), *_moments(loss.value(loaded, label) - row_loss, weight)
+@np.errstate(over="ignore", invalid="ignore")
+def _served_loss(served: np.ndarray, model: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
+    """Mean and variance of the served predictions' loss, and of the explained model's excess over it."""
+    values = *_moments(served, weight), *_moments(model - served, weight)
     names = "served_loss", "served_loss_variance", "excess_loss", "excess_loss_variance"
     return dict(zip(names, map(float, values), strict=True))
 

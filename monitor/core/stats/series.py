@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from monitor.core.attribution.explained import Baseline
 from monitor.core.data.inputs import Feature
 from monitor.core.data.labels import Labels
-from monitor.core.stats.bins import Bins, count_slots, fit_bins
-from monitor.core.stats.distances import sketch, sorted_columns
+from monitor.core.stats.bins import Bins, count_slots, fit_bins, slack
+from monitor.core.stats.distances import of_numbers, sketch, sorted_columns
 from monitor.core.stats.expectation import Expectation, fit_expectation
 from monitor.core.stats.misfit import errors, usual_errors
 from monitor.core.stats.pairs import Pairs, fit_pairs
@@ -35,6 +36,14 @@ class Profile:
     # (features, features): turns covariances with SHAP values into each feature's own part.
     unmixing: np.ndarray
     usual_errors: np.ndarray  # see `core.stats.misfit`
+
+    @cached_property
+    def _slack(self) -> dict[str, np.ndarray]:
+        return {part: slack(getattr(self, part)[:, 0]) for part in ("inputs", "shap", "predictions")}
+
+    def drift(self, part: str, ordered: np.ndarray) -> np.ndarray:
+        """Distances of sorted columns from the sketch called `part`."""
+        return of_numbers(ordered, getattr(self, part), self._slack[part])
 
 
 @dataclass(frozen=True)

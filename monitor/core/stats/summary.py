@@ -11,11 +11,7 @@ from monitor.core.data.values import distinct
 from monitor.core.stats import distances
 from monitor.core.stats.bins import SLOTS, count_slots
 from monitor.core.stats.loss_summary import with_labels
-from monitor.core.stats.metrics import (
-    METRICS,
-    confusion,
-    per_class,
-)
+from monitor.core.stats.metrics import METRICS, confusion, per_class
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series, one_number
 from monitor.core.stats.window import MIN_ROWS, Window, more_than_a_few
@@ -48,7 +44,7 @@ def summarise(
     loaded = loss.prediction(rows.explained.output)
     served = loaded if rows.logged is None else np.where(np.isfinite(rows.logged), rows.logged, loaded)
     prediction, weight = served[scored], rows.weight[scored]
-    drift = distances.of_numbers(distances.sorted_columns(prediction), series.profile.predictions)
+    drift = series.profile.drift("predictions", distances.sorted_columns(prediction))
     predictions = replace(_agreement(rows, loaded, series), drift=Distances(*drift.T))
     if loss.classifies:
         decided = confusion(per_class(prediction), weight[:, None], threshold)[0]
@@ -81,7 +77,7 @@ def summarise(
 def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> InputStats:
     profile, counts = series.profile, count_slots(slots)
     ordered = distances.sorted_columns(rows.inputs.matrix)
-    drift = distances.of_numbers(ordered, profile.inputs)
+    drift = profile.drift("inputs", ordered)
     drift[:, :3] = distances.of_counts(counts, profile.counts)
     drift[[feature.levels is not None for feature in series.features], 3:] = np.nan
     return InputStats(
@@ -123,7 +119,7 @@ def _shap_stats(rows: Rows, series: Series, slots: np.ndarray) -> ShapStats:
     ordered = distances.sorted_columns(shap)
     with np.errstate(invalid="ignore"):
         means = (np.array(by_slot) / count_slots(slots)).astype(np.float32)
-    drift = Distances(*distances.of_numbers(ordered, series.profile.shap).astype(np.float32).T)
+    drift = Distances(*series.profile.drift("shap", ordered).astype(np.float32).T)
     mean, size = (values.mean(axis=1, dtype=float) for values in (ordered, np.abs(ordered)))
     return ShapStats(len(shap), mean, size, means, drift)
 

@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table
+from monitor.core.data.samples import shuffled
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
@@ -47,7 +48,7 @@ class Cohorts(Section, frozen=True):
 
 
 def _plane(pooled: np.ndarray, effects: np.ndarray, groups: np.ndarray, letters: list[str]) -> Chart:
-    some = np.random.default_rng(0).permutation(len(effects))[:DOTS]
+    some = shuffled(len(effects), DOTS)
     flat = PCA(2, random_state=0).fit(pooled).transform(effects[some])
     x, y = (c.number(name, None, axis={"labels": False, "ticks": False, "grid": False}) for name in "xy")
     dots = c.data(x=flat[:, 0], y=flat[:, 1], group=groups[some])

@@ -7,6 +7,7 @@ import numpy as np
 from monitor.core.attribution.attributor import Attributor
 from monitor.core.blocks import show
 from monitor.core.data.inputs import Inputs
+from monitor.core.data.samples import shuffled
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
 
@@ -14,7 +15,7 @@ GRID_POINTS = 12
 
 
 def some(rows: Rows, count: int) -> Rows:
-    return rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:count])]
+    return rows[np.sort(shuffled(len(rows), count))]
 
 
 def with_column(inputs: Inputs, column: int, values: np.ndarray | float) -> Inputs:
@@ -59,8 +60,8 @@ def permutation_importance(
     rng = np.random.default_rng(0)
     usual = mean_loss(view, rows, rows.inputs, model)
     twice = rows[np.tile(np.arange(len(rows)), 2)]
-    shuffled = (with_column(twice.inputs, at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns)
-    return np.array([mean_loss(view, twice, inputs, model) - usual for inputs in shuffled])
+    permuted = (with_column(twice.inputs, at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns)
+    return np.array([mean_loss(view, twice, inputs, model) - usual for inputs in permuted])
 
 
 def scaled(values: np.ndarray) -> np.ndarray:

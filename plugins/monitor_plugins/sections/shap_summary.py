@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Text
+from monitor.core.data.samples import shuffled
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
@@ -42,7 +43,7 @@ class ShapSummary(Section, frozen=True):
         bars = c.bars(
             names, unit, **{name: size[order] for (name, _), size in zip(periods, sizes, strict=True)}
         )
-        some = np.random.default_rng(0).permutation(len(rows))[:DOTS]
+        some = shuffled(len(rows), DOTS)
         dots = []
         for name, at in zip(names, order, strict=True):
             effect, columns = values[-1][some, at], np.flatnonzero(view.series.feature_of_column == at)
