@@ -136,10 +136,8 @@ def analyze(
         ready["model"] = Loaded(model=read)
         task = task or read.task
     values = {"name": "model", "task": task, "window": window, "columns": columns}
-    validated = validate(
-        MonitorSettings, values | dict.fromkeys(ready, "given") | settings, Path.cwd(), "analyze"
-    )
-    job = Job.from_settings(validated, Path.cwd(), **ready)
+    values |= dict.fromkeys(ready, "given") | settings
+    job = Job.from_settings(validate(MonitorSettings, values, Path.cwd(), "analyze"), Path.cwd(), **ready)
 
     folder = tempfile.mkdtemp(prefix="shapley-monitor-")
     db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)

@@ -52,9 +52,8 @@ class Daemon:
         jobs = {}
         for monitor in settings.monitors:
             job = self.jobs.get(monitor.name)
-            jobs[monitor.name] = (
-                job if job and job.settings == monitor else Job.from_settings(monitor, settings.folder)
-            )
+            unchanged = job if job and job.settings == monitor else None
+            jobs[monitor.name] = unchanged or Job.from_settings(monitor, settings.folder)
         notifiers = build_notifiers(settings)
         if settings.reports:
             from monitor.reports.building import load_sections

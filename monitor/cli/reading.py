@@ -88,9 +88,8 @@ def explain(
 
     settings = read_settings(config)
     with store(settings) as db:
-        explanation = explain_row(
-            *Viewer(Job.from_settings(settings.monitor(name), settings.folder), db).row(row_id)
-        )
+        viewer = Viewer(Job.from_settings(settings.monitor(name), settings.folder), db)
+        explanation = explain_row(*viewer.row(row_id))
     if as_json:
         return print_json(explanation)
     return _print_explanation(explanation)
@@ -98,20 +97,17 @@ def explain(
 
 def _print_explanation(explanation: dict[str, Any], most: int = 15) -> None:
     effects, contributions = explanation["output_contributions"], explanation["contributions"]
+    values = explanation["features"]
     ranked = sorted(effects, key=lambda feature: -abs(effects[feature]))
     largest = max(map(abs, effects.values()), default=0) or 1
     rows = [["(average row)", "", explanation["base_output"], "", explanation["base_loss"]]]
     for feature in ranked[:most]:
         effect = effects[feature]
         bar = ("+" if effect > 0 else "-") * round(12 * abs(effect) / largest)
-        rows.append(
-            [feature, show(explanation["features"].get(feature)), effect, bar, contributions.get(feature)]
-        )
+        rows.append([feature, show(values.get(feature)), effect, bar, contributions.get(feature)])
     if rest := ranked[most:]:
-        contribution = sum(contributions[feature] for feature in rest) if contributions else None
-        rows.append(
-            [f"({len(rest)} others)", "", sum(effects[feature] for feature in rest), "", contribution]
-        )
+        loss = sum(contributions[feature] for feature in rest) if contributions else None
+        rows.append([f"({len(rest)} others)", "", sum(effects[feature] for feature in rest), "", loss])
     rows.append(["(this row)", "", explanation["output"], "", explanation["loss"]])
     codes = [
         [rank, code["feature"], "raises" if code["effect"] > 0 else "lowers"]
@@ -119,9 +115,7 @@ def _print_explanation(explanation: dict[str, Any], most: int = 15) -> None:
     ]
 
     target = "prediction" if explanation["class"] is None else f"probability of {explanation['class']}"
-    print_table(
-        ["time", target, "label"], [[explanation["time"], explanation["prediction"], explanation["label"]]]
-    )
+    print_table(["time", target, "label"], [[explanation[key] for key in ("time", "prediction", "label")]])
     print()
     print_table(["feature", "value", explanation["unit"], "", "loss"], rows)
     print()

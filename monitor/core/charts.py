@@ -173,13 +173,9 @@ def waterfall(
     )
 
 
-def zero_line(channel: str = "y", at: float = 0) -> Spec:
-    return mark(
-        "rule",
-        data(at=at),
-        {"color": GREY, "tooltip": False},
-        **{channel: {"field": "at", "type": "quantitative"}},
-    )
+def zero_line(channel: str = "y") -> Spec:
+    place = {channel: {"field": "at", "type": "quantitative"}}
+    return mark("rule", data(at=0), {"color": GREY, "tooltip": False}, **place)
 
 
 def markers(events: Sequence[tuple[int, str]], colour: str, written: bool) -> list[Spec]:

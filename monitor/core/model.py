@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.core.data.inputs import Feature, Inputs, holds_text, levels_in, require_columns
-from monitor.core.data.values import distinct, match_names
+from monitor.core.data.values import distinct, with_names
 from monitor.core.errors import InputError
 from monitor.core.losses import Link
 from monitor.core.trees.form import Ensemble
@@ -64,7 +64,7 @@ class Model:
     ) -> list[Feature]:
         """The input columns. `categories`, then `sample`, supply what the model does not know."""
         names = self._names(sample.column_names, offered, where)
-        sample = sample.rename_columns(match_names(sample.column_names, names))
+        sample = with_names(sample, names)
         require_columns(sample.column_names, names, where)
         features = []
         for index, name in enumerate(names):
@@ -101,8 +101,3 @@ class Model:
             trees.nodes = trees.nodes._replace(value=-trees.nodes.value)
             form = [trees]
         return replace(self, form=form, output=lambda inputs: shift - self.output(inputs))
-
-
-def numeric_columns(count: int) -> Levels:
-    """`Model.levels` for a model that takes numbers only."""
-    return dict.fromkeys(range(count))

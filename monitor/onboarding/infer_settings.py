@@ -11,7 +11,7 @@ import pyarrow as pa
 from monitor.config.settings import Columns
 from monitor.core.data.inputs import encode
 from monitor.core.data.times import NO_TIME, read_times
-from monitor.core.data.values import as_numbers, distinct, is_missing, match_names, name_key, spelling_key
+from monitor.core.data.values import as_numbers, distinct, is_missing, name_key, spelling_key, with_names
 from monitor.core.errors import InputError, listed
 from monitor.core.losses import predict
 from monitor.core.model import Model
@@ -121,9 +121,7 @@ def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> list
     rows = log[:TRIED_ROWS]
     try:
         features = model.features(log, [], {}, "")
-        inputs = encode(
-            features, rows.rename_columns(match_names(rows.column_names, [f.name for f in features]))
-        )
+        inputs = encode(features, with_names(rows, [f.name for f in features]))
         answers = predict(model.link, model.output(inputs))
     except ValueError:  # `monitor check` will say why.
         return []

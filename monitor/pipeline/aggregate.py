@@ -56,13 +56,8 @@ def aggregate(
                     loaded = chunks.load(connection, store.id, key)
                     ids = sorted({chunk.series_id for chunk in loaded if chunk.series_id})
                     series = [store.series(connection, id_) for id_ in ids]
-                batch.append(
-                    (
-                        key,
-                        loaded,
-                        pool.submit(_summaries, settings, group_columns, key, loaded, series, duplicates),
-                    )
-                )
+                future = pool.submit(_summaries, settings, group_columns, key, loaded, series, duplicates)
+                batch.append((key, loaded, future))
                 rows += sum(len(chunk.rows) for chunk in loaded if chunk.series_id)
             # Waited for here, so that the write lock is held only while writing.
             results = [(key, loaded, future.result()) for key, loaded, future in batch]
@@ -87,9 +82,8 @@ def _summaries(
     end = settings.windowing.end_of(start)
     summaries = []
     for series in all_series:
-        rows = _within_budget(
-            join(loaded, series, settings.columns), row_budget(series, settings.explain_rows)
-        )
+        rows = join(loaded, series, settings.columns)
+        rows = _within_budget(rows, row_budget(series, settings.explain_rows))
         window = summarise(rows, series, start, end, settings.threshold, group_columns, duplicates)
         summaries.append((series, window, from_micros(rows.time.max())))
     return summaries

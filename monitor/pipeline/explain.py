@@ -2,16 +2,18 @@
 
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 
 import numpy as np
 
+from monitor.core.attribution.explained import Explained
 from monitor.core.data.samples import sample_by_id
 from monitor.core.data.tables import ID
 from monitor.core.data.values import stack
 from monitor.core.errors import InputError, describe
 from monitor.core.stats.series import Series
 from monitor.pipeline import Progress
-from monitor.runtime.executors import Pending, Threads
+from monitor.runtime.executors import Threads
 from monitor.runtime.models import Loaded, Models
 from monitor.runtime.scoring import row_budget
 from monitor.store import chunks
@@ -41,7 +43,7 @@ def explain(store: MonitorStore, models: Models, executor: Threads) -> Progress:
 
 
 def _explain_version(store: MonitorStore, loaded: Loaded, budget: int | None, executor: Threads) -> Progress:
-    under_way: deque[tuple[list[Chunk], Pending]] = deque()
+    under_way: deque[tuple[list[Chunk], Future[Explained]]] = deque()
     depth = executor.depth()
 
     def store_oldest() -> int:

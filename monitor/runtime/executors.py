@@ -3,9 +3,9 @@
 import pickle
 import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,10 +21,6 @@ from monitor.runtime.scoring import score
 MODELS_PER_WORKER = 8
 
 
-class Pending(Protocol):
-    def result(self, timeout: float | None = None) -> Explained: ...
-
-
 class Threads:
     """Each batch is spread over all threads, while the next one is read and the last one stored."""
 
@@ -35,7 +31,7 @@ class Threads:
         """How many batches should be under way at once."""
         return 2
 
-    def submit(self, setup: ModelSetup, table: pa.Table, chosen: np.ndarray) -> Pending:
+    def submit(self, setup: ModelSetup, table: pa.Table, chosen: np.ndarray) -> Future[Explained]:
         # A thread of its own, so that a small batch never queues behind another monitor's backlog.
         pool = ThreadPoolExecutor(1)
         future = pool.submit(score, setup.attributor, setup.logged, table, chosen, self.threads)
@@ -59,7 +55,7 @@ class Dask(Threads):
     def depth(self) -> int:
         return 2 * max(1, sum(self._connected().nthreads().values()))
 
-    def submit(self, setup: ModelSetup, table: pa.Table, chosen: np.ndarray) -> Pending:
+    def submit(self, setup: ModelSetup, table: pa.Table, chosen: np.ndarray) -> Future[Explained]:
         import cloudpickle  # A model holds functions, which plain pickle cannot send.
 
         client = self._connected()

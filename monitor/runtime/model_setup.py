@@ -22,7 +22,7 @@ from monitor.core.data.labels import Labels
 from monitor.core.data.samples import sample, shuffled
 from monitor.core.data.tables import ID, LABEL, TIME, logged_predictions
 from monitor.core.data.times import NO_TIME
-from monitor.core.data.values import distinct, match_names
+from monitor.core.data.values import distinct, with_names
 from monitor.core.data.windowing import DAY, from_key
 from monitor.core.errors import InputError
 from monitor.core.jit import usable_cores
@@ -123,7 +123,7 @@ def features_of(model: Model | None, table: pa.Table, settings: MonitorSettings,
     if model is None:  # A stand-in that knows nothing, so that all is inferred.
         model = Model("identity", lambda inputs: inputs.matrix)
     features = model.features(table, offered, settings.categories, where)
-    table = table.rename_columns(match_names(table.column_names, [f.name for f in features]))
+    table = with_names(table, [f.name for f in features])
     require_types(encode(features, table), table, where)
     return features
 
@@ -137,7 +137,7 @@ def set_up(
 ) -> ModelSetup:
     features = features_of(model, reference, settings, where)
     names = [feature.name for feature in features]
-    reference = reference.rename_columns(match_names(reference.column_names, names))
+    reference = with_names(reference, names)
     inputs = encode(features, reference)
     digest = hashlib.sha256(settings.model_dump_json(include=DEFINING).encode())
     digest.update(repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes())

@@ -7,7 +7,7 @@ import pyarrow as pa
 from monitor.config.settings import Columns, MonitorSettings
 from monitor.contracts import Request
 from monitor.core.data.inputs import Feature
-from monitor.core.data.values import as_text, match_names, parse_records, plain
+from monitor.core.data.values import as_text, match_names, parse_records, plain, with_names
 
 # A source that yields nothing for this long is given up on until the next poll.
 SOURCE_SECONDS = 600
@@ -40,7 +40,7 @@ def _named(*names: str | None) -> list[str]:
 def tidy(table: pa.Table, columns: Columns, wanted: Iterable[str]) -> pa.Table:
     """Names as the monitor spells them, JSON features as columns, and ignored columns dropped."""
     wanted = [*wanted, *_named(*columns.reserved)]
-    table = table.rename_columns(match_names(table.column_names, wanted))
+    table = with_names(table, wanted)
     by_name = dict(zip(table.column_names, table.columns, strict=True))
     if columns.features in by_name:
         inner = _unpack_features(by_name.pop(columns.features))

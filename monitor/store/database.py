@@ -76,16 +76,13 @@ class Database:
         """The database under a lock that dies with the process; None if another holds it."""
         digest = hashlib.sha256(name.encode()).digest()[:8]
         if self._file:
-            lock = FileLock(Path(f"{self._file}-locks", digest.hex()), timeout=0)
             try:
-                lock.acquire()
+                lock = FileLock(Path(f"{self._file}-locks", digest.hex()), timeout=0).acquire()
             except Timeout:
                 yield None
-                return
-            try:
-                yield self
-            finally:
-                lock.release()
+            else:
+                with lock:
+                    yield self
             return
         key = int.from_bytes(digest, signed=True)
         with self.engine.connect() as connection:

@@ -23,7 +23,7 @@ def register(connection: Connection, name: str, windowing: str) -> Row[Any]:
     connection.execute(upsert(connection, t.monitors).values(values).on_conflict_do_nothing())
     # Until there are rows, the window is free to change.
     connection.execute(update(t.monitors).filter_by(name=name, rows=0).values(windowing=windowing))
-    return connection.execute(select(t.monitors).where(t.monitors.c.name == name)).one()
+    return connection.execute(select(t.monitors).filter_by(name=name)).one()
 
 
 def find(connection: Connection, name: str) -> Row[Any] | None:

@@ -63,21 +63,14 @@ def section(
 def row(viewer: ViewerDep, id: str) -> str:
     explanation = api.one_row(viewer, id)
     values = Table(["feature", "value"], list(explanation["features"].items()), "Inputs")
-    return render(
-        "row.html",
-        name=viewer.job.name,
-        explanation=explanation,
-        blocks=[*explanation_blocks(explanation), values],
-    )
+    blocks = [*explanation_blocks(explanation), values]
+    return render("row.html", name=viewer.job.name, explanation=explanation, blocks=blocks)
 
 
 @router.get("/incidents/{number}")
 def incident(incident: IncidentDep, daemon: DaemonDep) -> str:
-    return render(
-        "incident.html",
-        incident=incident,
-        blocks=pages.incident_page(viewer_of(incident.monitor, daemon), incident),
-    )
+    blocks = pages.incident_page(viewer_of(incident.monitor, daemon), incident)
+    return render("incident.html", incident=incident, blocks=blocks)
 
 
 @router.get("/vega.js")
@@ -108,6 +101,4 @@ def _segments(viewer: Viewer) -> list[str]:
     with viewer.db.read() as connection:
         spans = windows.spans(connection, viewer.store.id)[-1:]
         recent = [w for span in spans for w in windows.load(connection, span.id, last=7, stats=True)]
-    return sorted(
-        {f"{column}={value}" for w in recent for column, groups in w.groups.items() for value in groups}
-    )
+    return sorted({f"{column}={value}" for w in recent for column in w.groups for value in w.groups[column]})

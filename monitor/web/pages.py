@@ -69,11 +69,8 @@ def incident_page(viewer: Viewer, incident: Incident) -> list[Block]:
 def _facts(incident: Incident, windowing: Windowing) -> Facts:
     change = incident.loss_change
     usual = incident.evidence.get("loss_before")
-    until = (
-        incident.silenced_until
-        if incident.state == "open" and incident.is_silenced(datetime.now(UTC))
-        else None
-    )
+    silenced = not incident.resolved and incident.is_silenced(datetime.now(UTC))
+    until = incident.silenced_until if silenced else None
     facts = {
         "Feature": incident.feature,
         "Since": windowing.show(incident.onset),

@@ -175,3 +175,8 @@ def match_names(found: Sequence[str], wanted: Iterable[str]) -> list[str]:
     wanted = set(wanted)
     absent = {name_key(name): name for name in wanted - set(found)}
     return [name if name in wanted else absent.pop(name_key(name), name) for name in found]
+
+
+def with_names(table: pa.Table, wanted: Iterable[str]) -> pa.Table:
+    """The table with its columns spelt as in `wanted`."""
+    return table.rename_columns(match_names(table.column_names, wanted))

@@ -23,29 +23,17 @@ def close_up(view: View, column: int) -> list[Block]:
     values = bars(column, periods, None, "fraction of rows")
     response = bars(column, periods, effects, f"SHAP value ({view.output_unit})")
     charts = [
-        (
-            f"Values of {name}",
-            values,
-            "A changed unit shifts the whole distribution; swapped categories trade heights.",
-        ),
+        (f"Values of {name}", values, "A changed unit shifts all bars; swapped categories trade heights."),
         (f"The model's response to {name}", response, "How far each value pushes the prediction."),
     ]
     if labelled := [(period, rows[rows.has_label]) for period, rows in periods if rows.has_label.any()]:
         residual = view.series.baseline.loss.residual
         errors = [residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled]
-        contribution = bars(
-            column,
-            labelled,
-            [view.contributions(rows)[:, owner] for _, rows in labelled],
-            "mean contribution",
-        )
+        contributions = [view.contributions(rows)[:, owner] for _, rows in labelled]
+        loss = bars(column, labelled, contributions, "mean contribution")
         error = bars(column, labelled, errors, "actual less predicted")
         charts += [
-            (
-                f"Loss contribution, by {name}",
-                contribution,
-                "Above zero, this value makes predictions worse.",
-            ),
+            (f"Loss contribution, by {name}", loss, "Above zero, this value makes predictions worse."),
             (f"Error, by {name}", error, "Near zero while the value means what the model learnt."),
         ]
     return [Chart(*chart, half=True) for chart in charts]
@@ -85,15 +73,12 @@ def groups_of(samples: Sequence[Inputs], column: int, most: int = 12) -> Groups:
 
 
 def _categories(values: list[np.ndarray], most: int) -> Groups:
-    texts = [
-        np.array(["(missing)" if value != value else str(value) for value in column]) for column in values
-    ]
+    texts = [np.array(["(missing)" if cell != cell else str(cell) for cell in column]) for column in values]
     found, counts = np.unique(np.concatenate(texts), return_counts=True)
     names = found[np.argsort(-counts, kind="stable")[:most]].tolist()
     position = {name: at for at, name in enumerate(names)}
-    return [*names, "(other)"], [
-        np.array([position.get(text, len(names)) for text in column]) for column in texts
-    ]
+    places = [np.array([position.get(text, len(names)) for text in column]) for column in texts]
+    return [*names, "(other)"], places
 
 
 def _ranges(values: list[np.ndarray], most: int) -> Groups:
@@ -111,9 +96,8 @@ def _ranges(values: list[np.ndarray], most: int) -> Groups:
         names = [repr(float(edge)) for edge in edges]
 
     def places(column: np.ndarray) -> np.ndarray:
-        return np.where(
-            np.isnan(column), len(names), np.maximum(np.searchsorted(edges, column, "right") - 1, 0)
-        )
+        place = np.maximum(np.searchsorted(edges, column, "right") - 1, 0)
+        return np.where(np.isnan(column), len(names), place)
 
     return [*names, "(missing)"], [places(column) for column in values]
 

@@ -45,21 +45,15 @@ def explain_row(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
     if row.has_label[0]:
         explanation["loss"] = baseline.loss.value(row.explained.output, row.label)[0]
         explanation["base_loss"] = baseline.base(row.label)[0]
-        contributions = baseline.contributions(row.explained, row.label)[0]
-        explanation["contributions"] = (
-            dict(zip(series.names, contributions, strict=True)) if explained else {}
-        )
+        by_feature = baseline.contributions(row.explained, row.label)[0]
+        explanation["contributions"] = dict(zip(series.names, by_feature, strict=True)) if explained else {}
     return to_json(explanation)
 
 
 def explanation_blocks(explanation: dict[str, Any]) -> list[Block]:
     target = "prediction" if explanation["class"] is None else f"probability of {explanation['class']}"
-    facts = [
-        (target, explanation["prediction"]),
-        ("label", explanation["label"]),
-        ("loss", explanation["loss"]),
-    ]
-    blocks: list[Block] = [Facts([(name, show(value)) for name, value in facts])]
+    facts = {target: "prediction", "label": "label", "loss": "loss"}
+    blocks: list[Block] = [Facts([(name, show(explanation[key])) for name, key in facts.items()])]
     if not explanation["output_contributions"]:
         return [*blocks, Text("This row was not among those explained in its window.", note=True)]
 

@@ -61,9 +61,8 @@ def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowin
     def mean(values: Sequence[float | None], weight: np.ndarray) -> np.ndarray:
         numbers = np.array(values, float)
         weight = np.where(np.isnan(numbers), 0, weight)
-        return np.bincount(point, np.nan_to_num(numbers) * weight, count) / _or_nan(
-            np.bincount(point, weight, count)
-        )
+        total = np.bincount(point, np.nan_to_num(numbers) * weight, count)
+        return total / _or_nan(np.bincount(point, weight, count))
 
     names = list(dict.fromkeys(name for features, _ in parts for name in features))
     position = {name: at for at, name in enumerate(names)}

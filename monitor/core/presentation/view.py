@@ -128,7 +128,7 @@ class View:
         return model.baseline.loss.prediction(model.output(inputs))[:, self.focus]
 
     def outcomes(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Each labelled row's `target` as predicted, and as it came out."""
+        """Each row's `target` as predicted and, if the row has a label, as it came out."""
         prediction = self.series.baseline.loss.prediction(rows.explained.output)
         actual = rows.label if prediction.shape[1] == 1 else 1.0 * (rows.label == self.focus)
         return prediction[:, self.focus], actual

@@ -30,9 +30,8 @@ class Expectation:
             return finite({"loss": total[0], "rmse": np.sqrt(total[1]), "mae": total[2]})
         calibrated = prediction
         if self.calibration is not None:
-            calibrated = expit(
-                to_output("logit", prediction) * self.calibration[:, 0] + self.calibration[:, 1]
-            )
+            slope, intercept = self.calibration.T
+            calibrated = expit(to_output("logit", prediction) * slope + intercept)
         calibrated = per_class(calibrated)
         truth = calibrated * (weight / calibrated.sum(axis=1))[:, None]
         scores = classifier_metrics(per_class(prediction), truth, threshold)

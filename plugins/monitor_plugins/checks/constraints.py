@@ -1,12 +1,12 @@
 """Statements about the explanation that must stay true."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from monitor.contracts import Check, Plugin, RunsOn
+from monitor.contracts import Check, Plugin
 from monitor.core.errors import InputError, NoVerdict, nearest
 from monitor.core.history import History, gather
 from monitor.core.incidents import Culprit, Finding
@@ -33,7 +33,7 @@ class Rule(Plugin, frozen=True):
 class Constraints(Check, frozen=True):
     """Such as "risk rises with debt", or "this feature has under 5% of the attribution"."""
 
-    runs_on: ClassVar[RunsOn] = "rows"
+    runs_on = "rows"
 
     rules: list[Rule] = Field(min_length=1)
     windows: int = Field(3, ge=1, description="Windows pooled for one verdict.")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from monitor.contracts import Check, RunsOn
+from monitor.contracts import Check
 from monitor.core.errors import listed
 from monitor.core.history import History, big_enough, gather, run_start
 from monitor.core.incidents import Culprit, Finding, Incident
@@ -47,7 +46,7 @@ class Measure:
 class DataQuality(Check, frozen=True):
     """Nulls, text or infinity in numbers, unseen categories, range, stuck values, duplicates, volume."""
 
-    runs_on: ClassVar[RunsOn] = "rows"
+    runs_on = "rows"
 
     min_share: float = Field(0.1, gt=0, le=1, description="Least rise in the fraction of bad rows.")
     volume_factor: float = Field(3, gt=1, description="How far rows may stray from their usual range.")

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from monitor.contracts import Check, RunsOn
+from monitor.contracts import Check
 from monitor.core.history import History, gather, run_start
 from monitor.core.incidents import Culprit, Finding
 from monitor.core.stats.distances import in_std_units
@@ -26,12 +26,10 @@ PREDICTION = "the prediction"
 class Drift(Check, frozen=True):
     """One incident for all that moved, ranked by how far it moves the model's output."""
 
-    runs_on: ClassVar[RunsOn] = "rows"
+    runs_on = "rows"
 
     distance: Literal["psi", "jensen_shannon", "chi_square", "ks", "wasserstein"] = "psi"
-    limit: float | None = Field(
-        None, gt=0, description="Default: a shift of a third of a standard deviation."
-    )
+    limit: float | None = Field(None, gt=0, description="Default: a shift of 1/3 standard deviation.")
     windows: int = Field(2, ge=1, description="Windows in a row that must be past the limit.")
 
     def evaluate(self, history: History) -> list[Finding]:
@@ -48,13 +46,11 @@ class Drift(Check, frozen=True):
             still = incident and past[-CLEAR_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
             return [incident.as_finding()] if incident and still else []
         # Wasserstein distance of SHAP values is in the output's own units.
-        shap_shift = np.nan_to_num(
+        shift = np.nan_to_num(
             gather(windows[-self.windows :], lambda w: w.stats.shap.drift.wasserstein).mean(axis=0)
         )
-        weight = dict(zip(series.names, shap_shift, strict=True))
-        weight |= {
-            f.name: shap_shift[at] for f, at in zip(series.features, series.feature_of_column, strict=True)
-        }
+        weight = dict(zip(series.names, shift, strict=True))
+        weight |= {f.name: shift[at] for f, at in zip(series.features, series.feature_of_column, strict=True)}
         # SHAP values also move with the columns that they interact with, so inputs are named first.
         named, words = moved.copy(), 'the effect of "{}"'
         if moved[: len(inputs)].any():

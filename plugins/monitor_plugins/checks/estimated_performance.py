@@ -1,11 +1,9 @@
 """What the loss should be, before labels say what it is."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
-from monitor.contracts import Check, RunsOn
+from monitor.contracts import Check
 from monitor.core.blocks import show
 from monitor.core.detection.level_shifts import LevelShifts
 from monitor.core.detection.noise import Track
@@ -17,7 +15,7 @@ from monitor.core.incidents import Finding
 class EstimatedPerformance(Check, frozen=True):
     """Notes a rise in the expected loss, and real labels that disagree with the estimate."""
 
-    runs_on: ClassVar[RunsOn] = "both"
+    runs_on = "both"
 
     min_change: float = Field(0.1, gt=0, description="Least change, as a fraction of the usual loss.")
 

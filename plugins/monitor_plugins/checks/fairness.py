@@ -1,11 +1,10 @@
 """Whether the model treats the groups of a protected column alike."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from pydantic import Field
 
-from monitor.contracts import Check, RunsOn
+from monitor.contracts import Check
 from monitor.core.errors import InputError
 from monitor.core.history import History
 from monitor.core.incidents import Finding
@@ -15,7 +14,7 @@ from monitor.core.stats.fairness import disparate_impact, equalized_odds, pool
 class Fairness(Check, frozen=True):
     """Warns when the whole interval of a gap between groups lies past its limit."""
 
-    runs_on: ClassVar[RunsOn] = "both"
+    runs_on = "both"
 
     column: str = Field(description="The protected column; it need not be a feature.")
     min_ratio: float = Field(0.8, gt=0, le=1, description="Least disparate impact ratio.")

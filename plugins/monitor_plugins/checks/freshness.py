@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import ClassVar
 
 from pydantic import Field
 
-from monitor.contracts import Check, Duration, RunsOn
+from monitor.contracts import Check, Duration
 from monitor.core.history import History
 from monitor.core.incidents import Finding
 from monitor.core.stats.window import MIN_ROWS, Window, more_than_a_few
@@ -19,7 +18,7 @@ FIRST_LABELS = timedelta(days=45)
 class Freshness(Check, frozen=True):
     """Goes by when rows arrived, not by their own times, so replaying old data raises nothing."""
 
-    runs_on: ClassVar[RunsOn] = "clock"
+    runs_on = "clock"
 
     predictions: Duration | None = Field(None, description="Default: twice the longest usual gap.")
     labels: Duration | None = Field(None, description="Default: that, plus their usual delay.")

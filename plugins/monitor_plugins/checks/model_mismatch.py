@@ -1,9 +1,8 @@
 """The loaded model is not the one that served. This check is always on."""
 
 from datetime import datetime
-from typing import ClassVar
 
-from monitor.contracts import Check, RunsOn
+from monitor.contracts import Check
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History
 from monitor.core.incidents import Finding
@@ -13,7 +12,7 @@ from monitor.core.stats.window import more_than_a_few
 class ModelMismatch(Check, frozen=True):
     """Warns when more than a few logged predictions differ from the loaded model's."""
 
-    runs_on: ClassVar[RunsOn] = "rows"
+    runs_on = "rows"
 
     def evaluate(self, history: History) -> list[Finding]:
         # During a changeover the old model's last rows reach the new one.

@@ -7,7 +7,7 @@ import numpy as np
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
 from monitor.core.attribution.black_box import black_box
 from monitor.core.data.inputs import Inputs
-from monitor.core.model import Model, numeric_columns
+from monitor.core.model import Model
 
 TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "int32": np.int32}
 
@@ -44,5 +44,5 @@ class Onnx(ModelFile, frozen=True):
             known["names"] = [port.name for port in ports]
             known["levels"] = {index: None if kind else () for index, kind in enumerate(kinds)}
         elif isinstance(width, int):
-            known = {"width": width, "levels": numeric_columns(width)}
+            known = {"width": width, "levels": dict.fromkeys(range(width))}
         return black_box(predict, context.task, description="ONNX model", **known)

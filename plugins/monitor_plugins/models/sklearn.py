@@ -12,7 +12,7 @@ from monitor.core.attribution.black_box import adopt_black_box
 from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError, listed
 from monitor.core.losses import Link
-from monitor.core.model import Linear, Model, numeric_columns
+from monitor.core.model import Linear, Model
 from monitor.core.trees.form import LEAF, Ensemble, Tree
 
 # Model parts that skops does not trust by itself. None of them runs code when it is loaded.
@@ -86,7 +86,7 @@ class ScikitLearn(ModelFile, frozen=True):
         box = adopt_black_box(fitted, context.task)
         if isinstance(fitted, Pipeline):
             return read_pipeline(fitted, box, context)
-        return _read_estimator(fitted, replace(box, levels=numeric_columns(box.width or 0)))
+        return _read_estimator(fitted, replace(box, levels=dict.fromkeys(range(box.width or 0))))
 
 
 def require_trusted(types: list[str], also_trusted: list[str], where: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field, SecretStr
 
@@ -18,7 +18,7 @@ class Alertmanager(Notifier, frozen=True):
     """Labels are an alert's identity, so whatever can change goes in the annotations."""
 
     # Alertmanager forgets its alerts when it restarts.
-    repeat_every: ClassVar[timedelta | None] = timedelta(seconds=30)
+    repeat_every = timedelta(seconds=30)
 
     url: HttpUrl
     labels: dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = {}

@@ -1,7 +1,5 @@
 """Rows grouped by why the model decided as it did."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 from sklearn.cluster import KMeans
@@ -13,13 +11,12 @@ from monitor.core.blocks import Block, Chart, Table
 from monitor.core.data.samples import shuffled
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import View
-from monitor.core.stats.rows import Rows
 
 DOTS, PROFILE = 700, 8
 
 
 class Cohorts(Section, frozen=True):
-    title: ClassVar[str] = "Cohorts"
+    title = "Cohorts"
 
     groups: int = Field(5, ge=2, le=7, description="How many groups.")
 
@@ -34,16 +31,11 @@ class Cohorts(Section, frozen=True):
         members = [clusters.predict(values) for values in effects]
         order = np.argsort(-np.bincount(members[-1], minlength=count), kind="stable")
         letters = np.array(list("ABCDEFG"))[np.argsort(order)]
+        centres, named = clusters.cluster_centers_, dict(zip(order, letters[order], strict=True))
         return [
             _plane(pooled, effects[-1], letters[members[-1]], sorted(letters.tolist())),
-            _profiles(view, clusters.cluster_centers_[order], letters[order].tolist()),
-            _table(
-                view,
-                periods,
-                members,
-                clusters.cluster_centers_,
-                dict(zip(order, letters[order], strict=True)),
-            ),
+            _profiles(view, centres[order], letters[order].tolist()),
+            _table(view, members, centres, named),
         ]
 
 
@@ -68,14 +60,8 @@ def _profiles(view: View, centres: np.ndarray, letters: list[str]) -> Chart:
     return Chart("Each group's profile", spec, "Mean SHAP values: orange raises the prediction.", half=True)
 
 
-def _table(
-    view: View,
-    periods: list[tuple[str, Rows]],
-    members: list[np.ndarray],
-    centres: np.ndarray,
-    letters: dict[int, str],
-) -> Table:
-    body = []
+def _table(view: View, members: list[np.ndarray], centres: np.ndarray, letters: dict[int, str]) -> Table:
+    periods, body = view.periods(), []
     for group, letter in letters.items():
         centre = centres[group]
         marked = np.argsort(-np.abs(centre))[:2]

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ COLUMNS = 8
 
 
 class Comparison(Section, frozen=True):
-    title: ClassVar[str] = "Comparison"
+    title = "Comparison"
 
     def build(self, view: View) -> list[Block]:
         others = view.load_challengers()

@@ -1,7 +1,6 @@
 """Which features go together, and which have stopped."""
 
 from itertools import combinations
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ DRAWN = 0.2
 
 
 class Correlations(Section, frozen=True):
-    title: ClassVar[str] = "Correlations"
+    title = "Correlations"
 
     features: int = Field(12, ge=2, description="How many are shown.")
 

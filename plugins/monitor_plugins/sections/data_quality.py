@@ -1,7 +1,6 @@
 """Missing, unreadable and new values, counted over every row."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +16,7 @@ KINDS = ("missing", "new or out of range", "text", "infinite")
 
 
 class DataQuality(Section, frozen=True):
-    title: ClassVar[str] = "Data quality"
+    title = "Data quality"
 
     features: int = Field(12, ge=1, description="How many are listed.")
 

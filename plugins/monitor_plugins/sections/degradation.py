@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -21,7 +20,7 @@ DAY_MILLISECONDS = 86_400_000
 
 
 class Degradation(Section, frozen=True):
-    title: ClassVar[str] = "Degradation"
+    title = "Degradation"
     limit: float | None = Field(None, description="Default: 20% above the reference's loss.")
 
     def build(self, view: View) -> list[Block]:

@@ -1,7 +1,6 @@
 """How a feature's effect follows its value, and what else changes that effect."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +18,7 @@ CANDIDATES = 30
 
 
 class Dependence(Section, frozen=True):
-    title: ClassVar[str] = "Dependence"
+    title = "Dependence"
 
     features: int = Field(3, ge=1, description="How many are shown.")
 

@@ -1,7 +1,5 @@
 """Which inputs moved, ranked by their effect on the output."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
@@ -17,7 +15,7 @@ HEADER = ("feature", "effect on output", "PSI", "Jensen-Shannon", "chi-square (V
 
 
 class Drift(Section, frozen=True):
-    title: ClassVar[str] = "Drift"
+    title = "Drift"
 
     features: int = Field(10, ge=1, description="How many are listed.")
 
@@ -36,11 +34,7 @@ class Drift(Section, frozen=True):
         shap_shift = compare(one_number(after.explained.shap), one_number(before.explained.shap))[0][:, -1]
         shap_shift = shap_shift[series.feature_of_column]
         order = np.argsort(-shap_shift, kind="stable")[: self.features]
-        predictions = [
-            series.baseline.loss.prediction(rows.explained.output)[:, [view.focus]]
-            for rows in (after, before)
-        ]
-        moved, spread = compare(*predictions)
+        moved, spread = compare(*(view.outcomes(rows)[0][:, None] for rows in (after, before)))
         rows = [[series.features[at].name, shap_shift[at], *inputs[at].round(3)] for at in order]
         rows.append(["(the prediction)", None, *np.r_[moved[0, :4], spread].round(3)])
         note = (

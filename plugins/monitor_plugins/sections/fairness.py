@@ -1,7 +1,6 @@
 """How the groups of a column fare."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -24,7 +23,7 @@ GAPS = {
 
 
 class Fairness(Section, frozen=True):
-    title: ClassVar[str] = "Fairness"
+    title = "Fairness"
 
     favourable: int = Field(1, ge=0, description="Position of the class that people want.")
 

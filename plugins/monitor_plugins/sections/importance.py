@@ -1,7 +1,5 @@
 """How much each feature matters, by three different questions."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -19,7 +17,7 @@ CANDIDATES = 25
 
 
 class Importance(Section, frozen=True):
-    title: ClassVar[str] = "Importance"
+    title = "Importance"
 
     features: int = Field(10, ge=1, description="How many are shown.")
 

@@ -1,7 +1,5 @@
 """What was open during the period."""
 
-from typing import ClassVar
-
 from pydantic import Field
 
 from monitor.contracts import Section
@@ -11,7 +9,7 @@ from monitor.core.presentation.view import View
 
 
 class Incidents(Section, frozen=True):
-    title: ClassVar[str] = "Incidents"
+    title = "Incidents"
 
     most: int = Field(40, ge=1, description="How many are listed.")
 

@@ -1,7 +1,6 @@
 """One row, explained three ways."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +18,7 @@ NEIGHBOURS, COLUMNS = 2000, 10
 
 
 class Local(Section, frozen=True):
-    title: ClassVar[str] = "One row"
+    title = "One row"
 
     row: str | int | None = Field(None, description="Its id. Default: the sample's worst row.")
     reasons: int = Field(4, ge=1, description="How many reason codes.")

@@ -1,7 +1,5 @@
 """The loss over time, and which features it came from."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from monitor.contracts import Section
@@ -12,7 +10,7 @@ from monitor.core.presentation.view import View
 
 
 class LossAttribution(Section, frozen=True):
-    title: ClassVar[str] = "Loss attribution"
+    title = "Loss attribution"
 
     def build(self, view: View) -> list[Block]:
         if not np.isfinite(view.trace.loss).any():

@@ -1,7 +1,5 @@
 """What is being monitored, and how."""
 
-from typing import ClassVar
-
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Table
 from monitor.core.errors import listed
@@ -9,7 +7,7 @@ from monitor.core.presentation.view import View
 
 
 class ModelCard(Section, frozen=True):
-    title: ClassVar[str] = "Model card"
+    title = "Model card"
 
     def build(self, view: View) -> list[Block]:
         series, card = view.series, view.series.card

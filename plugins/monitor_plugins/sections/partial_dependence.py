@@ -1,7 +1,7 @@
 """What the model predicts when one or two features are set by hand."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -16,7 +16,7 @@ ROWS = 400
 
 
 class PartialDependence(Section, frozen=True):
-    title: ClassVar[str] = "Partial dependence"
+    title = "Partial dependence"
 
     features: int = Field(3, ge=1, description="How many are shown.")
     row: str | int | None = Field(None, description="The id of a row whose own curve is drawn.")

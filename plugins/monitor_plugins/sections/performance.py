@@ -1,7 +1,6 @@
 """Metrics, and the usual curves behind them."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -22,7 +21,7 @@ SAMPLED = (
 
 
 class Performance(Section, frozen=True):
-    title: ClassVar[str] = "Performance"
+    title = "Performance"
 
     def build(self, view: View) -> list[Block]:
         after = view.after

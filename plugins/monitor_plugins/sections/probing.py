@@ -12,6 +12,7 @@ from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
 
 GRID_POINTS = 12
+Meaning = list[tuple[int, str | None]]  # of each column of a design: (input column, category or None)
 
 
 def some(rows: Rows, count: int) -> Rows:
@@ -69,11 +70,9 @@ def scaled(values: np.ndarray) -> np.ndarray:
     return np.maximum(values, 0) / (values.max() if values.max() > 0 else 1)
 
 
-def design(
-    inputs: Inputs, columns: list[int], categories: int = 8
-) -> tuple[np.ndarray, list[tuple[int, str | None]]]:
-    """A complete numeric matrix, and each of its columns as (input column, category or None)."""
-    parts, meaning = [], list[tuple[int, str | None]]()
+def design(inputs: Inputs, columns: list[int], categories: int = 8) -> tuple[np.ndarray, Meaning]:
+    """A complete numeric matrix, and what its columns hold."""
+    parts, meaning = [], Meaning()
     for column in columns:
         values = inputs.matrix[:, column]
         if inputs.features[column].levels is None:

@@ -1,7 +1,5 @@
 """Where the model is wrong."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
@@ -17,7 +15,7 @@ UNIT = "actual less predicted"
 
 
 class Residuals(Section, frozen=True):
-    title: ClassVar[str] = "Residuals"
+    title = "Residuals"
 
     features: int = Field(2, ge=0, description="How many are shown.")
 

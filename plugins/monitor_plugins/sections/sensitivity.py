@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -20,7 +20,7 @@ Figures = list[float | None]
 
 
 class Sensitivity(Section, frozen=True):
-    title: ClassVar[str] = "Sensitivity"
+    title = "Sensitivity"
 
     features: int = Field(8, ge=1, description="How many are tried.")
     monotonic: dict[str, Literal["increasing", "decreasing"]] = Field(
@@ -92,7 +92,7 @@ def _trials(view: View, rows: Rows, column: int) -> tuple[Figures, Figures]:
 
 def _extremes(view: View) -> Table:
     rows, names = view.after.rows, view.series.names
-    prediction = view.series.baseline.loss.prediction(rows.explained.output)[:, view.focus]
+    prediction = view.outcomes(rows)[0]
     order, body = np.argsort(-prediction, kind="stable"), []
     for at, sign in [*((at, 1) for at in order[:3]), *((at, -1) for at in order[-3:])]:
         drivers = np.argsort(-sign * rows.explained.shap[at, :, view.focus])[:3]

@@ -1,7 +1,5 @@
 """Which features the output and the loss rest on."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 from scipy.stats import rankdata
@@ -18,7 +16,7 @@ DOTS = 250
 
 
 class ShapSummary(Section, frozen=True):
-    title: ClassVar[str] = "SHAP summary"
+    title = "SHAP summary"
 
     features: int = Field(10, ge=1, description="How many are shown.")
 

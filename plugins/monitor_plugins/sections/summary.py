@@ -1,7 +1,6 @@
 """The period in plain sentences."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from monitor.core.stats.window import pooled
 
 
 class Summary(Section, frozen=True):
-    title: ClassVar[str] = "Summary"
+    title = "Summary"
 
     def build(self, view: View) -> list[Block]:
         windows, metric = view.after.totals, view.series.baseline.loss.headline_metrics[0]

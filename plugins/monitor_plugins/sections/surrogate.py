@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.ensemble import GradientBoostingRegressor
@@ -16,15 +16,14 @@ from monitor.core.blocks import Block, Chart, Heading, Table, Text, show
 from monitor.core.data.inputs import Inputs
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import View
-from monitor_plugins.sections.probing import design, r2
+from monitor_plugins.sections.probing import Meaning, design, r2
 
 COLUMNS, RULES, CURVES = 12, 8, 4
 ADDS = "adds to the output"
-Meaning = list[tuple[int, str | None]]
 
 
 class Surrogate(Section, frozen=True):
-    title: ClassVar[str] = "Surrogate models"
+    title = "Surrogate models"
 
     def build(self, view: View) -> list[Block]:
         rows = view.after.rows
