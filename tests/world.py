@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import xgboost
 from scipy.special import expit
+from sqlalchemy import text
 
 from monitor.config.loading import load_settings
 from monitor.daemon import Daemon
@@ -201,3 +202,26 @@ def aged(path, seconds=3600):
     """Make a file look as if it was written a while ago."""
     os.utime(path, (time.time() - seconds,) * 2)
     return path
+
+
+def incident_states(project, check):
+    return [(i["severity"], day_of(i["onset"]), i["state"]) for i in project.incidents(check=check)]
+
+
+def summaries(project, check):
+    return " ".join(incident["summary"] for incident in project.incidents(check=check))
+
+
+def table_rows(project, table):
+    return project.query(lambda c, _: c.scalar(text(f"SELECT count(*) FROM {table}")))
+
+
+def rebuild(project, reread=False):
+    with project.daemon() as daemon:
+        daemon.rebuild(daemon.jobs["risk"], reread)
+    assert daemon.errors == {}
+
+
+def rewrite_reference(project, change):
+    path = project.folder / "reference.parquet"
+    change(pd.read_parquet(path)).to_parquet(path)
