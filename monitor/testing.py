@@ -22,7 +22,7 @@ from monitor.core.data.inputs import encode
 from monitor.core.data.values import table_of
 from monitor.core.errors import NotApplicable, NoVerdict
 from monitor.core.history import History
-from monitor.core.incidents import Culprit, Incident
+from monitor.core.incidents import Culprit, Incident, advance
 from monitor.pipeline.deliver import compose
 from monitor.reports.drawing import picture
 from monitor.store import windows
@@ -62,15 +62,18 @@ def check_settings(plugin: contracts.Plugin) -> None:
 
 
 def check_check(check: contracts.Check, analysis: Analysis | None = None) -> None:
-    """On each window of a history it gives the same storable findings twice, and changes nothing."""
+    """On each window of a history, with its incidents so far, it gives the same storable findings twice."""
     check_settings(check)
     viewer = (analysis or example()).viewer
     view = viewer.view()
     with viewer.db.read() as connection:
         known = windows.load(connection, view.series.id, stats=True, labelled=check.runs_on == "labels")
-    for count in range(check.runs_on != "clock", len(known) + 1):
-        history = History(view.series, known[:count], view.windowing, view.status, "it", (), ["group"])
-        history = replace(history, series=None) if check.runs_on == "clock" else history
+    by_clock = check.runs_on == "clock"
+    series, series_id = (None, None) if by_clock else (view.series, view.series.id)
+    incidents: list[Incident] = []
+    for count in range(0 if by_clock else 1, len(known) + 1):
+        history = History(series, known[:count], view.windowing, view.status, "it", incidents, ["group"])
+        now = view.status.now if by_clock else known[count - 1].end
         try:
             findings = [finding.checked() for finding in check.evaluate(history)]
         except NoVerdict:
@@ -79,7 +82,8 @@ def check_check(check: contracts.Check, analysis: Analysis | None = None) -> Non
         assert len({finding.key for finding in findings}) == len(findings), "two findings share a key"
         for finding in findings:
             assert finding.summary, "a finding needs a summary"
-            assert check.runs_on == "clock" or finding.onset < known[count - 1].end, "onset in the future"
+            assert by_clock or finding.onset < now, "onset in the future"
+        incidents = advance(incidents, findings, now, monitor=view.monitor, series_id=series_id, check="it")
 
 
 def check_source(source: contracts.Source, add: Callable[[pd.DataFrame], object]) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -87,6 +87,21 @@ def test_the_kit_catches_broken_plugins():
         testing.check_source(Forgetful(), written.append)
     with pytest.raises(AssertionError, match="must raise"):
         testing.check_notifier(lambda url: Careless(url=url))
+
+
+@pytest.mark.parametrize("when", ["rows", "labels", "clock"])
+def test_the_kit_catches_a_check_that_fails_only_with_an_open_incident(when):
+    class Unprepared(Check, frozen=True):
+        """Reads evidence that it never stored."""
+
+        runs_on = when
+
+        def evaluate(self, history):
+            summary = history.open["k"].evidence["absent"] if history.open else "text"
+            return [Finding("k", "info", summary, datetime(2020, 1, 1, tzinfo=UTC))]
+
+    with pytest.raises(KeyError, match="absent"):
+        testing.check_check(Unprepared(), example("binary"))
 
 
 def test_a_third_party_check_installs_as_its_own_package_and_runs(project, tmp_path):

@@ -45,7 +45,7 @@ def create_app(daemon: Daemon) -> FastAPI:
         """The process is up."""
         return {"status": "ok"}
 
-    @app.get("/readyz")
+    @app.get("/readyz", response_model=dict[str, str])
     def readyz() -> Response:
         """The store answers. Open to all, so it says nothing more."""
         try:

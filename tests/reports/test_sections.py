@@ -108,14 +108,15 @@ def test_partial_dependence_agrees_with_scikit_learn(world):
 def test_residuals_show_where_outcomes_moved(world):
     bands = values(blocks(world[0], "residuals", Chart, "Against a")[0])
     assert bands["mean"].tolist() == pytest.approx(2 * (bands["x"] > 0.5), abs=0.15)
-    assert all(row[1] > 0.5 for row in blocks(world[0], "residuals", Table)[0].rows)
+    [worst] = blocks(world[0], "residuals", Table)
+    assert [row[1] > 0.5 for row in worst.rows] == [True] * 8
 
 
 def test_surrogates_are_faithful_and_find_where_the_loss_rose(world):
     tree, rules, rose = blocks(world[0], "surrogate", Table)
-    assert all(
-        float(table.title.split()[-1]) > 0.7 and "idle" not in str(table.rows) for table in (tree, rules)
-    )
+    for table in (tree, rules):
+        assert float(table.title.split()[-1]) > 0.7
+        assert "a > " in str(table.rows) and "idle" not in str(table.rows)
     assert float(re.search(r"a > ([\d.]+)", rose.rows[0][0])[1]) == pytest.approx(0.5, abs=0.03)
     assert rose.rows[0][-1] == pytest.approx(4, abs=0.5)
     shape = values(next(chart for chart in blocks(world[0], "surrogate", Chart) if chart.title == "a"))

@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor import InputError
-from monitor.web import metrics
+from monitor.web import api, metrics
 from monitor.web.app import create_app, serving
 from monitor.web.exports import incidents_csv
 from tests.services import program
@@ -218,3 +218,28 @@ def test_a_slow_scrape_gets_the_last_answer_unless_that_is_old(monkeypatch):
     assert [scrapes.get(None, None) for _ in "ab"] == [b"first", b"first"]
     monkeypatch.setattr(metrics, "STALE_SECONDS", 0)
     assert scrapes.get(None, None) != b"first"
+
+
+def test_openapi_has_a_schema_for_every_json_answer_and_for_the_push_body(client):
+    document = client.get("/api/v1/openapi.json").json()
+
+    def fields(schema):
+        """Of an object, or of those in a list. For a mapping, the schema of its values."""
+        schema = schema.get("items", schema)
+        if "$ref" in schema:
+            schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
+        values = schema.get("additionalProperties")
+        return schema.get("properties") or (isinstance(values, dict) and values)
+
+    answers = {
+        path: operation["responses"]["200"]["content"]["application/json"]["schema"]
+        for path, methods in document["paths"].items()
+        for operation in methods.values()
+        if path != "/metrics"
+    }
+    assert set(answers) == {route.path for route in api.router.routes} | {"/healthz", "/readyz"}
+    assert [path for path, schema in answers.items() if not fields(schema)] == []
+    assert {"onset", "culprits"} <= set(fields(answers["/api/v1/incidents"]))
+    push = document["paths"]["/api/v1/monitors/{name}/{stream}"]["post"]["requestBody"]["content"]
+    batch, line = push["application/json"]["schema"], push["application/x-ndjson"]["schema"]
+    assert (batch["type"], batch["items"]["type"], line["type"]) == ("array", "object", "object")
