@@ -1,6 +1,7 @@
 """The docs' examples run, their links lead somewhere, and nothing is undocumented."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,22 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_architecture_names_every_package_and_nothing_that_is_gone():
+    named = set(re.findall(r"`(\w+/[\w/.]+)`", PAGES["docs/architecture.md"]))
+    assert [path for path in named if not (ROOT / path).exists()] == []
+    inits = [
+        path for top in ("monitor/*", "plugins", "migrations") for path in ROOT.glob(f"{top}/**/__init__.py")
+    ]
+    present = [*(path.parent for path in inits), *ROOT.glob("monitor/[a-z]*.py")]
+    assert {path.relative_to(ROOT).as_posix() for path in present} - named == set()
+
+
+def test_the_names_promised_to_plugins_exist():
+    rows = re.findall(r"(?m)^\| `(monitor\.[\w.]+)` \|(.*)", PAGES["docs/plugins.md"])
+    assert len(rows) == 9
+    for module, names in rows:
+        assert [
+            name for name in re.findall(r"`(\w+)", names) if not hasattr(import_module(module), name)
+        ] == []
