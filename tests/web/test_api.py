@@ -10,7 +10,8 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor import InputError
-from monitor.web import api, metrics
+from monitor.web import metrics
+from monitor.web.api import router
 from monitor.web.app import create_app, serving
 from monitor.web.exports import incidents_csv
 from tests.services import program
@@ -237,7 +238,7 @@ def test_openapi_has_a_schema_for_every_json_answer_and_for_the_push_body(client
         for operation in methods.values()
         if path != "/metrics"
     }
-    assert set(answers) == {route.path for route in api.router.routes} | {"/healthz", "/readyz"}
+    assert set(answers) == {route.path for route in router.routes} | {"/healthz", "/readyz"}
     assert [path for path, schema in answers.items() if not fields(schema)] == []
     assert {"onset", "culprits"} <= set(fields(answers["/api/v1/incidents"]))
     push = document["paths"]["/api/v1/monitors/{name}/{stream}"]["post"]["requestBody"]["content"]
