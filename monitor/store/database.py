@@ -18,8 +18,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from monitor.contracts import require
 from monitor.core.errors import InputError
 
-# Known here so that opening a current database does not have to import Alembic.
-REVISION = "0001"
+# Read from the files' names, so that opening a current database does not have to import Alembic.
+REVISION = max(
+    file.name[:4] for file in (files("monitor_migrations") / "versions").iterdir() if file.name[0].isdigit()
+)
 
 
 class Database:

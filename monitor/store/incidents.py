@@ -4,20 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, delete, func, or_, select, update
+from sqlalchemy import Connection, Row, delete, or_, select, update
 
 from monitor.core.errors import InputError
 from monitor.core.incidents import Culprit, Incident
 from monitor.store import outbox
 from monitor.store import tables as t
 
-_ALL = (
-    select(
-        t.incidents, t.monitors.c.name.label("monitor"), func.nullif(t.series.c.version, "").label("version")
-    )
-    .join_from(t.incidents, t.monitors)
-    .outerjoin(t.series, t.series.c.id == t.incidents.c.series_id)
-)
+_ALL = select(t.incidents, t.monitors.c.name.label("monitor")).join_from(t.incidents, t.monitors)
 _FIXED = ("series_id", "check", "key", "severity", "detected")
 # What a check decides. The other columns are people's, and a poll must not overwrite them.
 _FOUND = ("summary", "segment", "evidence", "onset", "last_seen", "resolved", "resolution")
@@ -69,6 +63,9 @@ def save_changes(
         values["culprits"] = [vars(culprit) for culprit in incident.culprits]
         if not incident.id:
             values |= {name: getattr(incident, name) for name in _FIXED} | {"monitor_id": monitor}
+            values["version"] = (
+                connection.scalar(select(t.series.c.version).filter_by(id=incident.series_id)) or None
+            )
             connection.execute(t.incidents.insert(), values)
             continue
         # Someone may have accepted it while the check ran.

@@ -251,6 +251,7 @@ incidents = Table(
     Column("resolution", Text),
     Column("acknowledged", Time),
     Column("silenced_until", Time),
+    Column("version", Text),
     Index("incidents_by_state", "monitor_id", "resolved"),
     sqlite_autoincrement=True,
 )
