@@ -7,11 +7,11 @@ import sys
 import uuid
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from monitor.cli.console import Config, Name, progress, read_settings, settings_path, store
+from monitor.cli.console import Config, Name, fail, progress, read_settings, settings_path, store
 from monitor.core.errors import describe
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ log = logging.getLogger("monitor")
 @app.command()
 def run(
     once: Annotated[
-        bool, typer.Option("--once", help="Catch up and exit; non-zero if a monitor failed.")
+        bool,
+        typer.Option("--once", help="Catch up and exit; non-zero if a monitor failed or it was stopped."),
     ] = False,
     json_logs: Annotated[bool, typer.Option("--json-logs", help="Log one JSON object per line.")] = False,
     config: Config = None,
@@ -57,6 +58,8 @@ def run(
 
 def catch_up(settings: "Settings") -> dict[str, str]:
     """Run every monitor until it has nothing left to do. Returns the errors, which are logged."""
+    # Until there is a daemon to stop, there is no batch to finish either.
+    signal.signal(signal.SIGTERM, lambda number, frame: _exit_cut_short())
     from monitor.daemon import Daemon
     from monitor.reports import records
 
@@ -64,11 +67,18 @@ def catch_up(settings: "Settings") -> dict[str, str]:
         signal.signal(signal.SIGTERM, lambda number, frame: daemon.stopping.set())
         with progress(daemon):
             daemon.run_once()
+        if daemon.stopping.is_set():
+            _exit_cut_short()
         if not daemon.errors:
             with daemon.db.read() as connection:
                 for name in daemon.jobs:
                     log.info("%s", records.status_line(connection, name))
     return daemon.errors
+
+
+def _exit_cut_short() -> NoReturn:
+    fail("The run was cut short by SIGTERM, so rows may be unread and incidents unfound. Run it again.")
+    sys.exit(128 + signal.SIGTERM)
 
 
 def _reload(daemon: "Daemon", path: Path) -> None:

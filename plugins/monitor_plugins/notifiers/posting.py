@@ -1,5 +1,8 @@
 """One HTTP POST, with its failure sorted into temporary and permanent."""
 
+import socket
+import ssl
+
 import httpx
 from pydantic import SecretStr
 
@@ -17,8 +20,22 @@ def post_json(url: str, body: bytes, headers: dict[str, SecretStr | str]) -> Non
             url, content=body, headers={"Content-Type": "application/json"} | plain, timeout=SECONDS
         )
     except httpx.HTTPError as error:
-        # Not the error's own text: it can hold the URL, which is often the secret.
-        raise DeliveryError(f"no answer from the receiver ({type(error).__name__})") from None
+        raise DeliveryError(_reason(error)) from None
     if not response.is_success:
         status = response.status_code
         raise DeliveryError(f"the receiver answered {status}", permanent=status in PERMANENT)
+
+
+def _reason(error: httpx.HTTPError) -> str:
+    """From the system's error beneath httpx's, whose own text can hold the URL, which is often the secret."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, OSError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return (
+            f"the receiver's certificate is not trusted ({cause.verify_message}). If a private CA signed "
+            "it, set the environment variable SSL_CERT_FILE to a PEM bundle that includes that CA"
+        )
+    if isinstance(cause, ssl.SSLError | socket.gaierror):
+        return f"no answer from the receiver ({cause.strerror}). Check the scheme, host and port in `url`"
+    return f"no answer from the receiver ({type(error).__name__})"
