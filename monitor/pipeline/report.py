@@ -38,7 +38,8 @@ def report_if_due(schedule: ReportSettings, job: Job, db: Database, url: str) ->
             return None
 
         # Named after the run that was due, so that a retry writes over its own file.
-        name = f"{job.name}-{due.astimezone(zone):%Y-%m-%d-%H%M}.{schedule.format}"
+        repeat = "-2" if due.fold else ""  # In the hour that comes twice when clocks go back.
+        name = f"{job.name}-{due:%Y-%m-%d-%H%M}{repeat}.{schedule.format}"
         report = build_report(Viewer(job, db), load_sections(schedule.sections, job.folder), schedule.period)
         files = render(report, schedule.format, name, schedule.template)
         if schedule.to:
