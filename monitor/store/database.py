@@ -5,7 +5,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -38,6 +38,8 @@ class Database:
         if address.get_backend_name() == "sqlite" and address.database:
             self._file = Path(address.database)
             self._file.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # SQLite gives its journals the mode of this file.
+                self._file.touch(0o600, exist_ok=False)
             self.engine = create_engine(address, connect_args={"timeout": 60}, **options)
             event.listen(self.engine, "connect", partial(_set_up_sqlite, durable))
         elif address.get_backend_name() == "postgresql":
@@ -143,7 +145,11 @@ def _set_up_sqlite(durable: bool, connection: Any, record: Any) -> None:
 
 
 def _set_up_postgresql(connection: Any, record: Any) -> None:
-    # Compiling a look-up of many ids takes longer than running it. As a start-up option, PgBouncer
-    # would refuse this.
-    connection.execute("SET jit = off")
+    # As start-up options, PgBouncer would refuse these.
+    connection.execute("SET jit = off")  # Compiling a look-up of many ids takes longer than running it.
+    # If this host dies, the server frees its locks after a minute. By default it waits over two hours.
+    connection.execute(
+        "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
+        "SET tcp_user_timeout = '60s'"
+    )
     connection.commit()
