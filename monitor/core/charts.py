@@ -1,8 +1,9 @@
 """Small builders of Vega-Lite specs.
 
-Field names are always ours. Users' text appears only as data, where Vega draws it as text.
+Field names are always ours. Users' text appears only as data and in titles.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -188,3 +189,28 @@ def markers(events: Sequence[tuple[int, str]], colour: str, written: bool) -> li
     style = {"color": colour, "align": "center", "baseline": "bottom", "fontSize": 11, "limit": 130}
     text = mark("text", values, style, x=time(), y={"value": -2}, text={"field": "event"})
     return [rule, text] if written and len(set(labels)) == len(labels) <= 3 else [rule]
+
+
+def with_safe_titles(spec: Spec) -> Spec:
+    """Vega-Lite pastes a field's title into the code of its tooltip, and escapes only the quotes.
+
+    So the field gets an escaped title, and its axis or legend, which draws text as it is, the plain one.
+    """
+    if "layer" in spec:
+        spec = spec | {"layer": [with_safe_titles(layer) for layer in spec["layer"]]}
+    if "encoding" in spec:
+        spec = spec | {"encoding": {name: _safe(name, field) for name, field in spec["encoding"].items()}}
+    return spec
+
+
+def _safe(channel: str, field: Any) -> Any:
+    if isinstance(field, list):
+        return [_safe(channel, one) for one in field]
+    title = field and field.get("title")
+    if not isinstance(title, str):
+        return field
+    escaped = re.sub(r"\s", " ", title).replace("\\", "\\\\")
+    guide = "axis" if channel in ("x", "y") else "legend"
+    if escaped != title and (drawn := field.get(guide, {})) is not None:
+        field = field | {guide: {"title": title} | drawn}
+    return field | {"title": escaped}
