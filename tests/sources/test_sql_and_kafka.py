@@ -2,6 +2,7 @@ import json
 import sqlite3
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import confluent_kafka
 import pandas as pd
@@ -166,3 +167,24 @@ def test_a_kafka_offset_that_is_gone_is_reported_and_reading_goes_on(producer):
     gone, *rest = source.read(Request({"short/0": 99}))
     assert ("no longer holds offset 99" in gone.problem, gone.cursor) == (True, {"short/0": 0})
     assert [batch.rows["id"].to_pylist() for batch in rest if batch.rows] == [[1]]
+
+
+@pytest.mark.parametrize(("options", "group"), [({}, "shapley-monitor"), ({"group.id": "ml"}, "ml")])
+def test_a_group_that_kafka_refuses_is_named(producer, monkeypatch, options, group):
+    refusal = confluent_kafka.KafkaError(confluent_kafka.KafkaError.GROUP_AUTHORIZATION_FAILED)
+
+    class Refused(confluent_kafka.Consumer):  # The mock cluster has no ACLs.
+        def consume(self, *arguments):
+            return [SimpleNamespace(partition=lambda: 0, error=lambda: refusal)]
+
+    producer.produce("guarded", b'{"id": 1}')
+    producer.flush()
+    monkeypatch.setattr(confluent_kafka, "Consumer", Refused)
+    with pytest.raises(InputError, match=f'Group authorization failed.*group "{group}", or set `group.id`'):
+        follow(Kafka(servers=servers(producer), topic="guarded", options=options), {})
+
+
+def test_json_from_a_schema_registry_is_read(producer):
+    producer.produce("registered", b'\0\0\0\0\n{"id": 1}')
+    producer.flush()
+    assert follow(Kafka(servers=servers(producer), topic="registered"), {}) == [1]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -19,6 +20,8 @@ from monitor.core.errors import InputError
 
 # Python rows take ten times the room of Arrow's.
 FETCH_ROWS = 20_000
+# How far a local clock goes back in autumn.
+CLOCK_CHANGE = timedelta(hours=1)
 Mark = list[str]  # a cursor's value in JSON: the name of its type, and its text
 CURSOR_TYPES: dict[str, Any] = {
     "datetime": datetime.fromisoformat,
@@ -34,7 +37,8 @@ class Sql(Source, frozen=True):
     """Rows are read in the order of `cursor`, a column that grows as they are written.
 
     A row can commit after one with a higher cursor. So each stretch that was read is remembered
-    with its row count for `overlap`, and read again if that count changes.
+    with its row count for `overlap`, and read again if that count changes. A time with no zone may
+    be local, and then repeats an hour each autumn, so its last hour is remembered too.
     """
 
     url: Annotated[SecretStr, AfterValidator(database_url)]
@@ -116,9 +120,14 @@ class _Reader:
         if stretches and stretches[-1].read_at < expired and stretches[-1].low != stretches[-1].high:
             # Ties can come at any time, so the last value is watched for good.
             stretches.append(_Stretch(stretches[-1].high, stretches[-1].high, rows=-1, read_at=0))
-        for stretch in stretches:
-            yield from self._again_if_changed(stretch)
-        stretches = [stretch for stretch in stretches[:-1] if stretch.read_at >= expired] + stretches[-1:]
+        yield from self._again_if_changed(stretches)
+
+        def may_repeat(stretch: _Stretch) -> bool:
+            high, newest = _local_time(stretch.high), _local_time(stretches[-1].high)
+            # A stretch of ties lies within the one before it.
+            return bool(high and newest and newest - high <= CLOCK_CHANGE and stretch.low != stretch.high)
+
+        stretches[:-1] = [one for one in stretches[:-1] if one.read_at >= expired or may_repeat(one)]
 
         column: sa.ColumnClause[Any] = sa.column(self.cursor)
         fresh = column > _value(stretches[-1].high) if stretches else column.is_not(None)
@@ -131,22 +140,29 @@ class _Reader:
             if tied < len(rows):
                 stretches.append(_Stretch(low, self._mark(cursors[-1]), len(rows) - tied, now))
             if first_read:  # Old rows, whose transactions ended long ago.
-                del stretches[:-2]
+                stretches[:-2] = filter(may_repeat, stretches[:-2])
             yield Batch(rows, self.origin, progress(first_read))
         if progress(False) != dict(self.request.cursor):
             yield Batch(None, self.origin, progress(False))
 
-    def _again_if_changed(self, stretch: _Stretch) -> Iterator[Batch]:
+    def _again_if_changed(self, stretches: Sequence[_Stretch]) -> Iterator[Batch]:
+        """From the first that changed on, since a later one may hold a correction of its rows."""
+        changed = False
+        for stretch in stretches:
+            inside = self._inside(stretch)
+            count = self.connection.scalar(
+                sa.select(sa.func.count()).select_from(self.relation).where(inside)
+            )
+            if changed := changed or count != stretch.rows:
+                yield from (Batch(rows, self.origin, reread=True) for rows, _ in self._fetch(inside))
+                stretch.rows = count or 0
+
+    def _inside(self, stretch: _Stretch) -> Any:
         column: sa.ColumnClause[Any] = sa.column(self.cursor)
-        inside = column <= _value(stretch.high)
         if stretch.low == stretch.high:
-            inside = column == _value(stretch.high)
-        elif stretch.low:
-            inside &= column > _value(stretch.low)
-        count = self.connection.scalar(sa.select(sa.func.count()).select_from(self.relation).where(inside))
-        if count != stretch.rows:
-            yield from (Batch(rows, self.origin, reread=True) for rows, _ in self._fetch(inside))
-            stretch.rows = count or 0
+            return column == _value(stretch.high)
+        below = column <= _value(stretch.high)
+        return below & (column > _value(stretch.low)) if stretch.low else below
 
     def _fetch(self, where: Any) -> Iterator[tuple[pa.Table, Sequence[Any]]]:
         """Batches in the cursor's order, with that column as the driver gave it; or else all rows."""
@@ -171,3 +187,12 @@ class _Reader:
 def _value(mark: Mark) -> Any:
     kind, text = mark
     return CURSOR_TYPES[kind](text)
+
+
+def _local_time(mark: Mark) -> datetime | None:
+    """The cursor's value if it is a time with no zone, which some databases keep as text."""
+    kind, text = mark
+    with suppress(ValueError):
+        if kind in ("datetime", "str") and (value := datetime.fromisoformat(text)).tzinfo is None:
+            return value
+    return None
