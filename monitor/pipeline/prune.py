@@ -1,14 +1,15 @@
 """Deletes old rows, and only if `keep_rows` asks for it. Histories and incidents are never touched."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-
-from sqlalchemy import Connection
 
 from monitor.config.settings import MonitorSettings
 from monitor.core.data.tables import ID
 from monitor.core.data.values import plain
-from monitor.core.data.windowing import Windowing, from_key, to_key
-from monitor.store import chunks, ids, inbox, monitors, windows
+from monitor.core.data.windowing import from_key, to_key
+from monitor.core.stats.window import MIN_ROWS
+from monitor.store import chunks, ids, inbox, journal, monitors, superseded, windows
+from monitor.store.chunks import Size
 from monitor.store.monitor_store import MonitorStore
 
 
@@ -21,9 +22,14 @@ def prune(store: MonitorStore, settings: MonitorSettings) -> None:
         spans = windows.spans(connection, store.id)
         if not spans or store.series(connection, spans[-1].id).provisional:
             return
-        # From the newest window, not the clock: a pause in traffic must not empty the store.
-        newest = min(spans[-1].last, now)
-        cut = _oldest_kept(connection, store.id, settings.windowing, keep, newest)
+        begun = [size for size in chunks.sizes(connection, store.id) if size.window <= to_key(now)]
+        # From the newest rows, not the clock: a pause in traffic must not empty the store. And not from the
+        # very newest, which may be a few with a wrong date.
+        newest = from_key(_window_reaching(begun, MIN_ROWS))
+        if isinstance(keep, timedelta):
+            cut = to_key(settings.windowing.start_of(newest - keep))
+        else:
+            cut = _window_reaching(begun, keep)
         unfinished = [window for window, _ in chunks.dirty(connection, store.id)]
         unfinished += [size.window for size in chunks.sizes(connection, store.id, series_id=None)]
         old = chunks.windows(connection, store.id, before=min(cut, to_key(newest), *unfinished))
@@ -40,16 +46,15 @@ def prune(store: MonitorStore, settings: MonitorSettings) -> None:
         with store.write() as connection:
             monitors.count(connection, store.id, early_labels=-ids.drop_early(connection, store.id, arrived))
             inbox.drop_rejected(connection, store.id, arrived)
+            journal.drop_old(connection, store.id, arrived)
+            superseded.drop_old(connection, store.id, arrived)
 
 
-def _oldest_kept(
-    connection: Connection, monitor: int, windowing: Windowing, keep: int | timedelta, newest: datetime
-) -> int:
-    if isinstance(keep, timedelta):
-        return to_key(windowing.start_of(newest - keep))
+def _window_reaching(sizes: Sequence[Size], count: int) -> int:
+    """Counting back from the newest, the window in which the rows come to `count`; 0 if they never do."""
     rows = 0
-    for size in reversed(chunks.sizes(connection, monitor)):
+    for size in reversed(sizes):
         rows += size.rows
-        if rows >= keep:
+        if rows >= count:
             return size.window
     return 0

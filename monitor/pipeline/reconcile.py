@@ -7,14 +7,19 @@ from sqlalchemy import Connection
 
 from monitor.config.settings import MonitorSettings
 from monitor.core.data.tables import ID, LABEL, TIME
-from monitor.core.data.values import as_ids, as_text, match_names, plain
+from monitor.core.data.values import as_ids, as_text, match_names, name_key, plain
 from monitor.core.errors import InputError
-from monitor.store import chunks, monitors
+from monitor.store import chunks, monitors, scrubbing
 from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
 from monitor.store.monitor_store import MonitorStore
 
 
 def reconcile(store: MonitorStore, settings: MonitorSettings) -> None:
+    _check_layout(store, settings)
+    _drop_ignored(store, settings.columns.ignore)
+
+
+def _check_layout(store: MonitorStore, settings: MonitorSettings) -> None:
     with store.read() as connection:
         status = monitors.get(connection, store.id)
         if status.windowing != str(settings.windowing):
@@ -24,7 +29,7 @@ def reconcile(store: MonitorStore, settings: MonitorSettings) -> None:
             raise InputError(f"The window or zone changed. {cure}")
         columns = settings.columns
         current = {"columns": [columns.id, columns.label, bool(settings.labels)]}
-        if monitors.cursor(connection, store.id, "settings") == current:
+        if monitors.cursor(connection, store.id, "settings").get("columns") == current["columns"]:
             return
         keys = chunks.windows(connection, store.id)
         oldest = chunks.load(connection, store.id, keys[0], kind=PREDICTIONS) if keys else []
@@ -36,6 +41,25 @@ def reconcile(store: MonitorStore, settings: MonitorSettings) -> None:
                     _take_labels(connection, store.id, key, columns.label)
     with store.write() as connection:
         monitors.move_cursor(connection, store.id, "settings", current)
+
+
+def _drop_ignored(store: MonitorStore, ignored: list[str]) -> None:
+    """From what was stored before they were. A series' inputs stay, or its history would change."""
+    with store.read() as connection:
+        if monitors.cursor(connection, store.id, "settings").get("ignore", []) == ignored:
+            return
+        inputs = {
+            name_key(feature.name) for series in store.all_series(connection) for feature in series.features
+        }
+        keys = chunks.windows(connection, store.id)
+    if names := [name for name in ignored if name_key(name) not in inputs]:
+        for key in keys:
+            with store.write() as connection:
+                scrubbing.scrub_window(connection, store.id, key, names)
+    with store.write() as connection:
+        if ignored:
+            scrubbing.scrub_the_rest(connection, store.id, names)
+        monitors.move_cursor(connection, store.id, "settings", {"ignore": ignored})
 
 
 def _require_same_ids(name: str | None, rows: pa.Table) -> None:

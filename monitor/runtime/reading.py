@@ -7,7 +7,7 @@ import pyarrow as pa
 from monitor.config.settings import Columns, MonitorSettings
 from monitor.contracts import Request
 from monitor.core.data.inputs import Feature
-from monitor.core.data.values import as_text, match_names, parse_records, plain, with_names
+from monitor.core.data.values import as_text, match_names, parse_records, plain, with_names, without
 
 # A source that yields nothing for this long is given up on until the next poll.
 SOURCE_SECONDS = 600
@@ -19,7 +19,8 @@ def request_for(stream: str, settings: MonitorSettings, features: Sequence[Featu
     columns = settings.columns
     numeric_label = [columns.label] if settings.task == "regression" else []
     if stream == "labels":
-        return Request(columns=_named(columns.id, columns.label, columns.label_time), numbers=numeric_label)
+        needed = _named(columns.id, columns.label, columns.label_time)
+        return Request(columns=needed, numbers=numeric_label, id=columns.id, ignored=columns.ignore)
 
     needed = [columns.features] if columns.features else [feature.name for feature in features]
     if stream == "predictions":
@@ -30,7 +31,14 @@ def request_for(stream: str, settings: MonitorSettings, features: Sequence[Featu
     if features:
         numbers += _named(*columns.predictions, columns.weight, *numeric_label)
     batch_rows = min(Request.batch_rows, BATCH_CELLS // max(len(features), 1))
-    return Request(columns=needed, numbers=numbers, batch_rows=batch_rows, repeated=stream != "reference")
+    return Request(
+        columns=needed,
+        numbers=numbers,
+        batch_rows=batch_rows,
+        repeated=stream != "reference",
+        id=columns.id,
+        ignored=columns.ignore,
+    )
 
 
 def _named(*names: str | None) -> list[str]:
@@ -45,8 +53,8 @@ def tidy(table: pa.Table, columns: Columns, wanted: Iterable[str]) -> pa.Table:
     if columns.features in by_name:
         inner = _unpack_features(by_name.pop(columns.features))
         by_name = dict(zip(match_names(inner.column_names, wanted), inner.columns, strict=True)) | by_name
-    unwanted = {*columns.ignore, "__index_level_0__"}
-    return pa.table({name: plain(column) for name, column in by_name.items() if name not in unwanted})
+    table = pa.table({name: plain(column) for name, column in by_name.items()})
+    return without(table, [*columns.ignore, "__index_level_0__"])
 
 
 def _unpack_features(column: pa.ChunkedArray) -> pa.Table:

@@ -19,14 +19,14 @@ from monitor.store import tables as t
 UNKNOWN = -1
 
 
-def _listed(connection: Connection) -> str:
+def listed(connection: Connection) -> str:
     """SQL for the array `:ids` as a table `listed` with the columns `key` and `value`."""
     if connection.dialect.name == "sqlite":
         return "json_each(:ids) AS listed"
     return "json_array_elements_text(CAST(:ids AS json)) WITH ORDINALITY AS listed(value, key)"
 
 
-def _as_json(ids: pa.Array) -> str:
+def as_json(ids: pa.Array) -> str:
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(ids)], ids), '","')[0].as_py()
     plain = joined.isprintable() and "\\" not in joined and joined.count('"') == 2 * len(ids) - 2
     return f'["{joined}"]' if plain else json.dumps(ids.tolist())
@@ -41,9 +41,15 @@ def windows_of(connection: Connection, monitor: int, ids: pa.Array) -> np.ndarra
         (SELECT "window" FROM row_ids WHERE monitor_id = :monitor AND id = listed.value), {UNKNOWN}
     )"""
     joined = f"group_concat({found})" if sqlite else f"string_agg({found}::text, ',' ORDER BY key)"
-    query = text(f"SELECT {joined} FROM {_listed(connection)}")
-    answer = connection.scalar(query, {"monitor": monitor, "ids": _as_json(ids)})
+    query = text(f"SELECT {joined} FROM {listed(connection)}")
+    answer = connection.scalar(query, {"monitor": monitor, "ids": as_json(ids)})
     return np.asarray(pc.split_pattern(pa.array([answer]), ",").values.cast(pa.int64()))
+
+
+def starting_with(connection: Connection, monitor: int, prefix: str) -> pa.Array:
+    c, after = t.row_ids.c, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+    query = select(c.id).where(c.monitor_id == monitor, c.id >= prefix, c.id < after)
+    return pa.array(connection.scalars(query).all(), pa.string())
 
 
 def example(connection: Connection, monitor: int) -> str | None:
@@ -52,8 +58,8 @@ def example(connection: Connection, monitor: int) -> str | None:
 
 def place(connection: Connection, monitor: int, ids: pa.Array, window: int) -> None:
     """Record ids that are not there yet."""
-    query = f"INSERT INTO row_ids SELECT :monitor, value, :window FROM {_listed(connection)}"
-    connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids), "window": window})
+    query = f"INSERT INTO row_ids SELECT :monitor, value, :window FROM {listed(connection)}"
+    connection.execute(text(query), {"monitor": monitor, "ids": as_json(ids), "window": window})
 
 
 def place_if_new(connection: Connection, monitor: int, by_window: Iterable[tuple[int, pa.Array]]) -> bool:
@@ -69,16 +75,16 @@ def place_if_new(connection: Connection, monitor: int, by_window: Iterable[tuple
 
 def forget(connection: Connection, monitor: int, ids: pa.Array) -> None:
     query = f"""DELETE FROM row_ids
-        WHERE monitor_id = :monitor AND id IN (SELECT value FROM {_listed(connection)})"""
-    connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids)})
+        WHERE monitor_id = :monitor AND id IN (SELECT value FROM {listed(connection)})"""
+    connection.execute(text(query), {"monitor": monitor, "ids": as_json(ids)})
 
 
 def take_early(connection: Connection, monitor: int, ids: pa.Array) -> pa.Table:
     """Remove and return the waiting labels of these ids."""
     query = f"""DELETE FROM early_labels
-        WHERE monitor_id = :monitor AND id IN (SELECT value FROM {_listed(connection)})
+        WHERE monitor_id = :monitor AND id IN (SELECT value FROM {listed(connection)})
         RETURNING id, label, time"""
-    rows = connection.execute(text(query), {"monitor": monitor, "ids": _as_json(ids)}).all()
+    rows = connection.execute(text(query), {"monitor": monitor, "ids": as_json(ids)}).all()
     schema = pa.schema({ID: pa.string(), LABEL: pa.string(), TIME: pa.int64()})
     return pa.table([[row[index] for row in rows] for index in range(3)], schema=schema)
 

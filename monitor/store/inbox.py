@@ -7,11 +7,15 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
+from monitor.core.secrets import masked
 from monitor.store import monitors
 from monitor.store import tables as t
 from monitor.store.database import upsert
 
 MAX_PUSHES = 10_000
+MALFORMED, UNFINISHED = "malformed", "unfinished"
+# Rows with these reasons are kept as the source had them, and not by column.
+RAW_REASONS = (MALFORMED, UNFINISHED)
 
 
 def push(connection: Connection, monitor: int, stream: str, rows: int, data: bytes) -> None:
@@ -44,12 +48,12 @@ def reject(
     reason: str,
     rows: Sequence[str],
     now: datetime,
+    mask: bool = False,
 ) -> int:
     """Keep rows aside and count them. One that is read again is kept once. Returns the new ones."""
     shared = {"monitor_id": monitor, "stream": stream, "reason": reason, "origin": origin}
     values = [
-        {"digest": hashlib.sha256(repr((stream, reason, row)).encode()).hexdigest()[:32]}
-        | {"row": row.replace("\0", "\\0"), "arrived": now, **shared}
+        {"digest": _digest(stream, reason, row), "row": _storable(row, mask), "arrived": now, **shared}
         for row in rows
     ]
     insert = upsert(connection, t.rejected_rows).on_conflict_do_nothing()
@@ -57,6 +61,37 @@ def reject(
     counts = monitors.get(connection, monitor).rejected
     monitors.change(connection, monitor, rejected=counts | {reason: counts.get(reason, 0) + new})
     return new
+
+
+def show_unfinished(
+    connection: Connection,
+    monitor: int,
+    stream: str,
+    origin: str,
+    key: str,
+    row: str,
+    now: datetime,
+    mask: bool,
+) -> None:
+    """List a provisional row that cannot be used. It is not counted, as its writer may yet finish it."""
+    values = {"monitor_id": monitor, "stream": stream, "reason": UNFINISHED, "origin": origin, "arrived": now}
+    values |= {"digest": _digest(key), "row": _storable(row, mask)}
+    connection.execute(upsert(connection, t.rejected_rows).on_conflict_do_nothing(), values)
+
+
+def drop_unfinished(connection: Connection, monitor: int, keys: Sequence[str]) -> None:
+    c = t.rejected_rows.c
+    connection.execute(
+        delete(t.rejected_rows).where(c.monitor_id == monitor, c.digest.in_(map(_digest, keys)))
+    )
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _storable(row: str, mask: bool) -> str:
+    return (masked(row) if mask else row).replace("\0", "\\0")
 
 
 def rejected(connection: Connection, monitor: int, most: int) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from monitor.config.settings import MonitorSettings
 from monitor.core.data.inputs import require_columns
 from monitor.core.data.values import match_names, table_of_records
 from monitor.core.errors import InputError
+from monitor.runtime.reading import tidy
 from monitor.store import inbox
 from monitor.store.database import Database
 from monitor.store.monitor_store import MonitorStore
@@ -28,7 +29,7 @@ def store_push(settings: MonitorSettings, db: Database, stream: str, body: bytes
     require_columns(match_names(table.column_names, needed), needed, "The batch")
 
     monitor = MonitorStore.open(db, settings).id
-    data = pack_table(table)
+    data = pack_table(tidy(table, columns, ()))  # Ignored columns must not reach even the inbox.
     with db.write() as connection:
         inbox.push(connection, monitor, stream, len(rows), data)
     return len(rows)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,12 +26,22 @@ def equal_rows(first: pa.Table, second: pa.Table) -> np.ndarray:
     """Flags by row, for tables of one schema and length. Missing equals missing."""
     same = np.ones(len(first), bool)
     for a, b in zip(first.columns, second.columns, strict=True):
-        if pa.types.is_nested(a.type):
+        if pa.types.is_nested(a.type) or isinstance(a.type, pa.BaseExtensionType):
             same &= np.array([x == y for x, y in zip(a.to_pylist(), b.to_pylist(), strict=True)], bool)
         elif not pa.types.is_null(a.type):
             absent = pc.and_(pc.is_null(a, nan_is_null=True), pc.is_null(b, nan_is_null=True))
             same &= np.asarray(pc.or_(absent, pc.equal(a, b).fill_null(False)))
     return same
+
+
+def row_digests(table: pa.Table) -> np.ndarray:
+    """A 64-bit hash of each row's values. The order and types of columns, and null ones, do not count."""
+    cells = [
+        pc.binary_join_element_wise(f"\x1e{name}", as_text(table[name]), "\x1f").fill_null("")
+        for name in sorted(table.column_names)
+    ]
+    text = pc.binary_join_element_wise(*cells, "").to_numpy(zero_copy_only=False)
+    return pd.util.hash_array(text, categorize=False)
 
 
 def by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 # As spreadsheets write them: with a true minus sign, in brackets, or with the minus behind.
 _OTHER_NEGATIVES = "^(?:\N{MINUS SIGN}(.+)|[(]([0-9.]+)[)]|([0-9.]+)-)$"
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_UUID = "^([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})$"
 
 
 def plain(column: Column) -> pa.Array:
@@ -37,8 +39,11 @@ def as_text(column: Column) -> pa.Array:
     column = plain(column)
     if pa.types.is_nested(column.type):
         return array_of([None if v is None else json.dumps(v, default=str) for v in column.tolist()])
-    if isinstance(column.type, pa.BaseExtensionType):  # Such as a UUID.
-        return array_of([None if value is None else str(value) for value in column.tolist()])
+    if isinstance(column.type, pa.BaseExtensionType) or _is_binary(column.type):  # Such as a UUID.
+        return pa.array([_spelt(value) for value in column.tolist()], pa.string())
+    if pa.types.is_decimal(column.type):
+        whole = [None if v is None else int(v) if v == int(v) else v for v in column.tolist()]
+        return pa.array([_spelt(value) for value in whole], pa.string())
     if pa.types.is_floating(column.type):
         numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
         whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2.0**63)
@@ -49,6 +54,20 @@ def as_text(column: Column) -> pa.Array:
     return column.cast(pa.string())
 
 
+def _is_binary(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def _spelt(value: object) -> str | None:
+    """Bytes are text if they read as such. Otherwise sixteen are a UUID, and others go in hexadecimal."""
+    if not isinstance(value, bytes):
+        return None if value is None else str(value)
+    with suppress(UnicodeError):
+        if "".join(value.decode().split()).isprintable():
+            return value.decode()
+    return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+
 def as_ids(column: Column) -> pa.Array:
     """Ids as text, so that 7, 7.0 and "7" match. A blank one is null."""
     if pa.types.is_integer(column.type):
@@ -57,6 +76,40 @@ def as_ids(column: Column) -> pa.Array:
     if pc.any(pc.ends_with(ids, ".0")).as_py():
         ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")
     return pc.if_else(pc.equal(ids, ""), None, ids)
+
+
+def rounded_ids(column: Column) -> np.ndarray:
+    """Flags for ids that lost their last digits in a float, so that they may stand for several."""
+    column = plain(column)
+    if pa.types.is_floating(column.type):
+        numbers = column.to_numpy(zero_copy_only=False)
+        return np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    if column.type in (pa.string(), pa.large_string()):  # As a spreadsheet writes them: 1.52651E+19.
+        return np.asarray(pc.match_substring_regex(column, r"^-?\d[.,]\d+[eE]\+\d\d$").fill_null(False))
+    return np.zeros(len(column), np.bool_)
+
+
+def canonical_ids(ids: pa.Array) -> pa.Array:
+    """With each UUID in lower case and with hyphens.
+
+    >>> canonical_ids(pa.array(["00112233445566778899AABBCCDDEEFF", "A7"])).to_pylist()
+    ['00112233-4455-6677-8899-aabbccddeeff', 'A7']
+    """
+    found = is_uuid(ids)
+    if not found.any():
+        return ids
+    usual = pc.replace_substring_regex(pc.ascii_lower(ids), _UUID, r"\1-\2-\3-\4-\5")
+    return pc.if_else(found, usual, ids)
+
+
+def is_uuid(ids: pa.Array) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(ids, f"{_UUID}|{_UUID.upper()}").fill_null(False))
+
+
+def uuid_spellings(uuids: pa.Array) -> list[pa.Array]:
+    hyphens = canonical_ids(uuids)
+    digits = pc.replace_substring(hyphens, "-", "")
+    return [hyphens, digits, pc.ascii_upper(hyphens), pc.ascii_upper(digits)]
 
 
 def as_numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
@@ -175,6 +228,12 @@ def match_names(found: Sequence[str], wanted: Iterable[str]) -> list[str]:
     wanted = set(wanted)
     absent = {name_key(name): name for name in wanted - set(found)}
     return [name if name in wanted else absent.pop(name_key(name), name) for name in found]
+
+
+def without(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    """The table less these columns, however they are spelt."""
+    keys = set(map(name_key, names))
+    return table.select([at for at, name in enumerate(table.column_names) if name_key(name) not in keys])
 
 
 def with_names(table: pa.Table, wanted: Iterable[str]) -> pa.Table:

@@ -85,7 +85,7 @@ def decision_metrics(matrix: np.ndarray) -> Metrics:
         {
             "accuracy": right.sum(),
             **f_scores,
-            "mcc": abs(right.sum() - decided @ actual) / np.sqrt(spread) if spread > 1e-12 else np.nan,
+            "mcc": (right.sum() - decided @ actual) / np.sqrt(spread) if spread > 1e-12 else np.nan,
             "mean_per_class_error": np.mean((1 - right / actual)[actual > 0]),
             "fpr": np.mean(((decided - right) / (1 - actual))[judged]),
             "fnr": np.mean((1 - right / actual)[judged]),

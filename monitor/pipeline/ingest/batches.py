@@ -5,19 +5,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
 
 from monitor.config.settings import MonitorSettings
 from monitor.contracts import Batch, Request, Source
-from monitor.core.data.values import stack
+from monitor.core.data.tables import ID
+from monitor.core.data.values import plain, stack
 from monitor.core.errors import InputError, describe
+from monitor.core.secrets import redact
 from monitor.pipeline import Progress
+from monitor.pipeline.ingest import provisional
 from monitor.pipeline.ingest.parsing import Parsed, Parser, as_json
-from monitor.pipeline.ingest.upsert import store_labels, store_predictions
+from monitor.pipeline.ingest.upsert import Arrival
+from monitor.pipeline.ingest.writing import Writer, horizon
 from monitor.runtime.models import Models
 from monitor.runtime.reading import SOURCE_SECONDS, request_for, tidy
 from monitor.runtime.timeouts import in_background
-from monitor.store import inbox, monitors
+from monitor.store import chunks, held, ids, inbox, monitors, superseded
 from monitor.store import series as stored
+from monitor.store.chunks import LABELS, PREDICTIONS
 from monitor.store.monitor_store import MonitorStore
 from monitor.store.monitors import OURS, REREADING
 from monitor.store.packing import unpack_table
@@ -28,20 +36,25 @@ log = logging.getLogger(__name__)
 def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> Progress:
     """An origin that cannot be read stays where it is, and is reported after the others are stored."""
     settings, groups = models.settings, models.group_columns
+    _keep_to_the_clock(store, settings)
     with store.read() as connection:
         cursor = monitors.cursor(connection, store.id, stream)
         first = getattr(monitors.get(connection, store.id), f"{stream}_arrived") is None
         newest = stored.ids(connection, store.id)[:1]
         series = store.series(connection, newest[0]) if newest else None
     features = series.features if series and not settings.model_per_version else ()
-    theirs = {key: value for key, value in cursor.items() if not key.startswith(OURS)}
-    request = replace(request_for(stream, settings, features), cursor=theirs)
+    # While a rebuild has sent the source back to its start, it may still need the names that it gave before.
+    earlier = cursor[REREADING] if isinstance(cursor.get(REREADING), dict) else {}
+    request = replace(
+        request_for(stream, settings, features), cursor=_theirs(cursor), earlier=_theirs(earlier)
+    )
 
     problems: dict[str, str] = {}
+    failed_logs: set[str] = set()
     for batch, pushes in _batches(store, settings, stream, source, request):
-        if batch.origin in problems and not batch.problem:
+        if (batch.origin in problems or batch.log in failed_logs) and not batch.problem:
             continue  # Storing it would move the cursor past the batch that failed.
-        strict = first and not pushes
+        strict = first and not (pushes or batch.provisional or batch.deleted)
         try:
             parsed = Parser(
                 settings, groups, models.last_loaded, stream, request, series, cursor, strict
@@ -49,6 +62,7 @@ def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> 
         except InputError as error:
             if not pushes:
                 problems[batch.origin] = describe(error)
+                failed_logs.update([batch.log] if batch.log else [])
                 continue
             # Pushed rows cannot be corrected where they came from, so they must not block the rest.
             log.error("%s: %s", settings.name, describe(error))
@@ -56,10 +70,17 @@ def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> 
         for name in set(groups) - set(parsed.predictions.column_names if parsed.predictions else groups):
             _warn_once(f'{settings.name}: new rows have no column "{name}" to be broken down by.')
         if batch.problem:
-            problems[batch.origin] = batch.problem
-        if parsed.cursor or pushes or batch.rows is not None or batch.malformed:
+            problems[batch.origin] = redact(batch.problem)
+        if parsed.cursor or pushes or batch.rows is not None or batch.malformed or batch.withdraws:
             batch = replace(batch, reread=batch.reread or REREADING in cursor)
-            _store(store, settings, stream, batch, parsed, pushes)
+            with store.write() as connection:
+                _store(
+                    Writer(connection, store.id, settings, datetime.now(UTC), stream, batch.origin),
+                    batch,
+                    parsed,
+                )
+                monitors.move_cursor(connection, store.id, stream, parsed.cursor)
+                inbox.consume(connection, pushes)
         cursor |= parsed.cursor
         first = first and not batch.rows
         yield len(batch.rows or ())
@@ -70,6 +91,10 @@ def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> 
     if REREADING in cursor:
         with store.write() as connection:
             monitors.move_cursor(connection, store.id, stream, {REREADING: None})
+
+
+def _theirs(cursor: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in cursor.items() if not key.startswith(OURS)}
 
 
 def _batches(
@@ -91,7 +116,7 @@ def _batches(
     except FileNotFoundError as error:
         if stream != "labels":
             raise InputError(f"The {stream} do not exist: {error}.") from error
-        _warn_once(f"{settings.name}: no labels yet: {error}")
+        _warn_once(f"{settings.name}: no labels yet: {redact(str(error))}")
 
 
 @lru_cache
@@ -99,25 +124,59 @@ def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-def _store(
-    store: MonitorStore,
-    settings: MonitorSettings,
-    stream: str,
-    batch: Batch,
-    parsed: Parsed,
-    pushes: list[int],
-) -> None:
+def _store(writer: Writer, batch: Batch, parsed: Parsed) -> None:
+    connection, monitor, stream = writer.connection, writer.monitor, writer.stream
+    parts = {
+        kind: rows for kind, rows in ((PREDICTIONS, parsed.predictions), (LABELS, parsed.labels)) if rows
+    }
+    if batch.deleted:
+        _delete(writer, batch, parts)
+        return
+    key = batch.provisional and f"{stream} {batch.provisional}"
+    if withdrawn := [f"{stream} {one}" for one in (*batch.withdraws, batch.provisional) if one]:
+        inbox.drop_unfinished(connection, monitor, withdrawn)
+        parts = provisional.withdraw(writer, withdrawn, parts)
+
+    # A row that comes again with its label is an update, and no duplicate.
+    arrival = Arrival(batch.reread or bool(key), updates=bool(parsed.labels), log=batch.log)
+    for kind, rows in parts.items():
+        if batch.reread and batch.log:
+            rows = superseded.without_stale(connection, monitor, kind, rows, batch.log)
+        provisional.record(writer, kind, rows, key)
+        writer.put(kind, rows, arrival)
+    for reason, texts in parsed.rejected.items():
+        if key:
+            mask = bool(writer.settings.columns.ignore)
+            inbox.show_unfinished(connection, monitor, stream, batch.origin, key, texts[0], writer.now, mask)
+        else:
+            writer.set_aside(reason, texts)
+
+
+def _delete(writer: Writer, batch: Batch, parts: dict[str, pa.Table]) -> None:
+    leaving = {kind: plain(rows[ID]) for kind, rows in parts.items()}
+    if batch.rows is None:
+        places = ids.starting_with(writer.connection, writer.monitor, f"{batch.log}#")
+        leaving = dict.fromkeys((LABELS, PREDICTIONS), places)
+    for kind in sorted(leaving):  # Labels first, or they would be sent to wait for their predictions.
+        writer.take(kind, leaving[kind])
+
+
+def _keep_to_the_clock(store: MonitorStore, settings: MonitorSettings) -> None:
+    """Store the held rows whose time has come, and hold those that 0.1.0 or a wrong clock let in early."""
     now = datetime.now(UTC)
-    with store.write() as connection:
-        if parsed.predictions:
-            # A row that comes again with its label is an update, and no duplicate.
-            again = batch.reread or bool(parsed.labels)
-            store_predictions(connection, store.id, settings, parsed.predictions, again, batch.reread, now)
-        if parsed.labels:
-            store_labels(connection, store.id, parsed.labels, batch.reread, now)
-        for reason, rows in parsed.rejected.items():
-            if count := inbox.reject(connection, store.id, stream, batch.origin, reason, rows, now):
-                message = "%s: set aside %d rows of %s (%s); see `monitor rejected %s`."
-                log.warning(message, settings.name, count, batch.origin, reason, settings.name)
-        monitors.move_cursor(connection, store.id, stream, parsed.cursor)
-        inbox.consume(connection, pushes)
+    limit = horizon(settings.windowing, now)
+    with store.read() as connection:
+        due = held.due(connection, store.id, limit * 1_000_000)
+        ahead = held.stored_windows(connection, store.id, limit)
+    for batch in due:
+        with store.write() as connection:
+            kind, rows = held.take(connection, batch)
+            Writer(connection, store.id, settings, now, kind, "the held rows").put(
+                kind, rows, Arrival(reread=True)
+            )
+    for window in ahead:
+        with store.write() as connection:
+            writer = Writer(connection, store.id, settings, now, PREDICTIONS, "the stored rows")
+            for chunk in chunks.load(connection, store.id, window, explained=False, kind=PREDICTIONS):
+                writer.take(PREDICTIONS, plain(chunk.rows[ID]))
+                writer.put(PREDICTIONS, chunk.rows, Arrival(reread=True))

@@ -15,13 +15,14 @@ from monitor.core.data.inputs import encode, require_columns, require_types
 from monitor.core.data.labels import UNUSABLE
 from monitor.core.data.tables import ID, LABEL, TIME
 from monitor.core.data.times import NO_TIME, read_times
-from monitor.core.data.values import as_ids, as_numbers, as_text, distinct
+from monitor.core.data.values import as_ids, as_numbers, as_text, distinct, rounded_ids
 from monitor.core.errors import InputError, listed
 from monitor.core.model import Model
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import MIN_ROWS
 from monitor.runtime.model_setup import features_of
 from monitor.runtime.reading import tidy
+from monitor.store.inbox import MALFORMED
 from monitor.store.monitors import OURS
 
 MAX_ID_BYTES = 512
@@ -59,7 +60,7 @@ class Parser:
     def parse(self, batch: Batch) -> Parsed:
         parsed = Parsed(cursor=dict(batch.cursor))
         if batch.malformed:
-            parsed.rejected["malformed"] = list(batch.malformed)
+            parsed.rejected[MALFORMED] = list(batch.malformed)
         if not batch.rows:
             return parsed
         columns, where = self.settings.columns, batch.origin
@@ -67,14 +68,21 @@ class Parser:
         table = tidy(batch.rows, columns, [*known, *self.group_columns])
         if self.strict:
             self._require_layout(table, where)
-        elif batch.first_row is not None and len(table) >= MIN_ROWS:
+        elif batch.first_row is not None and len(table) >= MIN_ROWS and not batch.deleted:
             # In a file, a key that this many rows all lack has been renamed or misspelt.
             features = {columns.features, *known, *columns.predictions}
             require_columns(table.column_names, [n for n in self.request.columns if n not in features], where)
         predicts = self.stream == "predictions"
-        time = self._times(table, columns.time, where, parsed) if predicts else None
+        time = self._times(table, columns.time, batch, parsed) if predicts else None
         ids = as_ids(_column(table, columns.id)) if columns.id else _places_as_ids(batch, time)
         faults = {"missing_id": np.asarray(ids.is_null()), "bad_id": _unfit(ids)}
+        if columns.id:
+            faults["rounded_id"] = rounded_ids(_column(table, columns.id))
+            if self.strict and faults["rounded_id"].mean() > 0.5:
+                raise InputError(
+                    f'{where}: the ids in "{columns.id}" lost their last digits in a floating-point number, '
+                    "so they cannot be told apart. Write them as integers or as text."
+                )
         usable = parsed.set_aside(table, faults | ({} if time is None else self._faults(table, time)))
         if predicts:
             labelling = {columns.label, columns.label_time} & set(table.column_names)
@@ -83,19 +91,19 @@ class Parser:
             )
             parsed.predictions = rows if usable.all() else rows.filter(usable)
         if not predicts or not self.settings.labels:
-            parsed.labels = self._labels(table, ids, usable, where, parsed)
+            parsed.labels = self._labels(table, ids, usable, batch, parsed)
         return parsed
 
     def _labels(
-        self, table: pa.Table, ids: pa.Array, usable: np.ndarray, where: str, parsed: Parsed
+        self, table: pa.Table, ids: pa.Array, usable: np.ndarray, batch: Batch, parsed: Parsed
     ) -> pa.Table:
         columns = self.settings.columns
         label = as_text(_column(table, columns.label))
         written = np.zeros(len(table), np.int64)
-        has_label, bad_label = _judge_labels(label, self.series, where, self.strict)
+        has_label, bad_label = _judge_labels(label, self.series, batch.origin, self.strict)
         parsed.set_aside(table, {"bad_label": usable & bad_label})
         if columns.label_time in table.column_names:
-            written = np.maximum(self._times(table, columns.label_time or "", where, parsed), 0)
+            written = np.maximum(self._times(table, columns.label_time or "", batch, parsed), 0)
         if bad_label.any():  # With a time before any other, so that a usable label always wins.
             label, written = pc.if_else(bad_label, UNUSABLE, label), np.where(bad_label, -1, written)
         labels = pa.table({ID: ids, LABEL: label, TIME: written})
@@ -115,11 +123,11 @@ class Parser:
         elif self.model:
             features_of(self.model, table, self.settings, where)
 
-    def _times(self, table: pa.Table, name: str, where: str, parsed: Parsed) -> np.ndarray:
+    def _times(self, table: pa.Table, name: str, batch: Batch, parsed: Parsed) -> np.ndarray:
         """Whether an origin's dates are day-first is kept in the cursor, for its later batches."""
-        settings = self.settings
+        settings, where = self.settings, batch.origin
         column = _column(table, name)
-        key = f"{OURS}date order of {where}"
+        key = f"{OURS}date order of {batch.log or where}"
         try:
             micros, order = read_times(column, settings.timezone, settings.time_format, self.cursor.get(key))
         except InputError as error:
@@ -151,7 +159,8 @@ def _places_as_ids(batch: Batch, time: Any) -> pa.Array:
     if batch.first_row is None:
         raise InputError(f"Rows of {batch.origin} have no fixed place, so columns.id must name a column.")
     parts = (np.arange(len(time)) + batch.first_row, time // 1_000_000)
-    return pc.binary_join_element_wise(batch.origin, *(pa.array(n).cast(pa.string()) for n in parts), "#")
+    texts = (pa.array(numbers).cast(pa.string()) for numbers in parts)
+    return pc.binary_join_element_wise(batch.log or batch.origin, *texts, "#")
 
 
 def _judge_labels(

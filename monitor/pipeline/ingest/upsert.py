@@ -4,7 +4,8 @@ Of two predictions with one id the later by time wins; of two labels, the later 
 `columns.label_time`. On a tie, or with no such column, the last to arrive wins.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
@@ -14,10 +15,10 @@ from sqlalchemy import Connection
 
 from monitor.config.settings import MonitorSettings
 from monitor.core.data.tables import ID, TIME, by_key, equal_rows, latest_per_id, split
-from monitor.core.data.values import as_ids, distinct, plain, stack
+from monitor.core.data.values import as_ids, canonical_ids, distinct, is_uuid, plain, stack, uuid_spellings
 from monitor.core.data.windowing import from_key
 from monitor.core.errors import InputError
-from monitor.store import chunks, ids, inbox, monitors
+from monitor.store import chunks, ids, inbox, monitors, superseded
 from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
 from monitor.store.joining import current_labels
 
@@ -25,30 +26,37 @@ from monitor.store.joining import current_labels
 MAX_WINDOW_CELLS = 250_000_000
 
 
+@dataclass(frozen=True)
+class Arrival:
+    """How rows came."""
+
+    reread: bool = False  # they may have been read before, so no repeat is a duplicate
+    updates: bool = False  # ids that are stored already are no duplicates
+    log: str | None = None  # the file that gave them, which is noted if they correct others
+
+
 def store_predictions(
     connection: Connection,
     monitor: int,
     settings: MonitorSettings,
     table: pa.Table,
-    again: bool,
-    reread: bool,
+    arrival: Arrival,
     now: datetime,
 ) -> None:
-    """`again`: ids that are stored already are no duplicates. `reread`: nor are repeats in `table`."""
     status = monitors.get(connection, monitor)
     keys = settings.windowing.keys(np.asarray(table[TIME]))
     if (old := keys < (status.pruned_before or 0)).any():
         # Their window's history is final, because the rows behind it are gone.
-        if not reread:
+        if not arrival.reread:
             rows = table[ID].filter(old).to_pylist()
             inbox.reject(connection, monitor, PREDICTIONS, "keep_rows", "too_old", rows, now)
         table, keys = table.filter(~old), keys[~old]
 
     labels: list[pa.Table] = []  # that must find their rows again, or at last
-    if not reread and ids.place_if_new(connection, monitor, _ids_by_window(table, keys)):
+    if not arrival.reread and ids.place_if_new(connection, monitor, _ids_by_window(table, keys)):
         monitors.count(connection, monitor, rows=len(table))
     else:
-        kept, labels = _settle_repeats(connection, monitor, table, keys, again, reread)
+        kept, labels = _settle_repeats(connection, monitor, table, keys, arrival, now)
         table, keys = table.filter(kept), keys[kept]
         for key, window_ids in _ids_by_window(table, keys):
             ids.place(connection, monitor, window_ids, key)
@@ -63,10 +71,9 @@ def store_predictions(
     monitors.change(connection, monitor, predictions_arrived=now)
 
     if status.early_labels:
-        labels.append(ids.take_early(connection, monitor, plain(table[ID])))
-        monitors.count(connection, monitor, early_labels=-len(labels[-1]))
+        labels.append(_take_early(connection, monitor, plain(table[ID])))
     if any(labels):
-        store_labels(connection, monitor, stack(labels), reread=False, now=now)
+        store_labels(connection, monitor, stack(labels), Arrival(), now)
 
 
 def _ids_by_window(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Array]]:
@@ -86,7 +93,7 @@ def _require_room(
 
 
 def _settle_repeats(
-    connection: Connection, monitor: int, table: pa.Table, keys: np.ndarray, again: bool, reread: bool
+    connection: Connection, monitor: int, table: pa.Table, keys: np.ndarray, arrival: Arrival, now: datetime
 ) -> tuple[np.ndarray, list[pa.Table]]:
     """Count repeated ids. Returns flags for the rows to store, and the labels of rows they replace."""
     kept = np.zeros(len(table), bool)
@@ -94,20 +101,20 @@ def _settle_repeats(
     kept[latest_per_id(table)] = True
     homes[kept] = ids.windows_of(connection, monitor, plain(table[ID]).filter(kept))
     known = homes != ids.UNKNOWN
-    duplicate = (~kept & (not reread)) | (known & (not again))
+    duplicate = (~kept | (known & (not arrival.updates))) & (not arrival.reread)
     for key, rows in by_key(keys[duplicate]):
         chunks.mark_dirty(connection, monitor, key, duplicates=len(rows))
     monitors.count(connection, monitor, rows=int((kept & ~known).sum()), duplicates=int(duplicate.sum()))
     orphans = []
     for home, rows in by_key(homes):
         if home != ids.UNKNOWN:
-            kept[rows], labels = _make_room(connection, monitor, home, table.take(rows))
+            kept[rows], labels = _make_room(connection, monitor, home, table.take(rows), arrival.log, now)
             orphans += labels
     return kept, orphans
 
 
 def _make_room(
-    connection: Connection, monitor: int, window: int, incoming: pa.Table
+    connection: Connection, monitor: int, window: int, incoming: pa.Table, log: str | None, now: datetime
 ) -> tuple[np.ndarray, list[pa.Table]]:
     """Take out of a window the rows that `incoming` replaces.
 
@@ -118,36 +125,126 @@ def _make_room(
     old, new = both[: -len(incoming)], both[-len(incoming) :]
     old = old.take(pc.index_in(new[ID], plain(old[ID])))
     wins = ~equal_rows(old, new) & (np.asarray(new[TIME]) >= np.asarray(old[TIME]))
-    leaving, labels = plain(new[ID]).filter(wins), []
-    for chunk in stored if wins.any() else ():
+    if not wins.any():
+        return wins, []
+    if log:
+        superseded.note(connection, monitor, PREDICTIONS, _corrected(stack([old, new])), log, now)
+    leaving = plain(new[ID]).filter(wins)
+    ids.forget(connection, monitor, leaving)
+    return wins, [
+        chunk.rows for chunk in _take_from(connection, monitor, stored, leaving) if chunk.kind == LABELS
+    ]
+
+
+def take_predictions(connection: Connection, monitor: int, leaving: pa.Array, now: datetime) -> list[Chunk]:
+    """Remove and return these rows. Their labels wait for a prediction again."""
+    taken = []
+    for home, _ in by_key(ids.windows_of(connection, monitor, leaving)):
+        if home != ids.UNKNOWN:
+            taken += _take_from(connection, monitor, chunks.load(connection, monitor, home), leaving)
+    predictions = [chunk for chunk in taken if chunk.kind == PREDICTIONS]
+    if predictions:
+        ids.forget(connection, monitor, leaving)
+        monitors.count(connection, monitor, rows=-sum(len(chunk.rows) for chunk in predictions))
+    if labels := current_labels(taken):
+        store_labels(connection, monitor, labels, Arrival(), now)
+    return predictions
+
+
+def _take_from(
+    connection: Connection, monitor: int, stored: Sequence[Chunk], leaving: pa.Array
+) -> list[Chunk]:
+    taken = []
+    for chunk in stored:
         leaves = np.asarray(pc.is_in(chunk.rows[ID], leaving))
         if leaves.any():
-            labels += [chunk.rows.filter(leaves)] if chunk.kind == LABELS else []
+            taken.append(chunk.part(leaves))
             chunks.replace(connection, monitor, [chunk], chunk.part(~leaves))
-    if wins.any():
-        ids.forget(connection, monitor, leaving)
-    return wins, labels
+    return taken
 
 
-def store_labels(connection: Connection, monitor: int, labels: pa.Table, reread: bool, now: datetime) -> None:
+def store_labels(
+    connection: Connection, monitor: int, labels: pa.Table, arrival: Arrival, now: datetime
+) -> None:
     fresh = False
-    if reread:  # Only the last label of each id can be compared with what is stored.
-        labels = labels.take(latest_per_id(labels))
-    for home, part in split(labels, ids.windows_of(connection, monitor, plain(labels[ID]))):
+    label_ids, homes = _find_predictions(connection, monitor, plain(labels[ID]))
+    for home, part in split(labels.set_column(labels.column_names.index(ID), ID, label_ids), homes):
+        known = None
         if home == ids.UNKNOWN:
-            before = ids.take_early(connection, monitor, plain(part[ID]))
-            part = stack([before, part])
-            part = part.take(latest_per_id(part))
-            ids.keep_early(connection, monitor, part, now)
-            monitors.count(connection, monitor, early_labels=len(part) - len(before))
+            known = _take_early(connection, monitor, plain(part[ID]))
+        elif arrival.reread or arrival.log:
+            known = current_labels(chunks.load(connection, monitor, home, kind=LABELS))
+        both = stack([known.filter(pc.is_in(known[ID], plain(part[ID]))), part]) if known else part
+        if arrival.log:
+            superseded.note(connection, monitor, LABELS, _corrected(both), arrival.log, now)
+        if home == ids.UNKNOWN:
+            waiting = both.take(latest_per_id(both))
+            ids.keep_early(connection, monitor, waiting, now)
+            monitors.count(connection, monitor, early_labels=len(waiting))
             continue
-        if reread and (known := current_labels(chunks.load(connection, monitor, home, kind=LABELS))):
-            part = part.filter(~equal_rows(known.take(pc.index_in(part[ID], plain(known[ID]))), part))
+        if arrival.reread:  # Only the last label of each id can be compared with what is stored.
+            part = part.take(latest_per_id(part))
+            if known:
+                part = part.filter(~equal_rows(known.take(pc.index_in(part[ID], plain(known[ID]))), part))
         if len(part):
             chunks.add(connection, monitor, Chunk(home, LABELS, part))
             fresh = True
     if fresh:
         monitors.change(connection, monitor, labels_arrived=now)
+
+
+def take_labels(connection: Connection, monitor: int, leaving: pa.Array, now: datetime) -> list[Chunk]:
+    """Remove and return the labels of these ids."""
+    leaving, homes = _find_predictions(connection, monitor, leaving)
+    taken = []
+    for home, rows in by_key(homes):
+        if home != ids.UNKNOWN:
+            taken += _take_from(
+                connection, monitor, chunks.load(connection, monitor, home, kind=LABELS), leaving
+            )
+        elif early := _take_early(connection, monitor, leaving.take(rows)):
+            taken.append(Chunk(home, LABELS, early))
+    return taken
+
+
+def _find_predictions(
+    connection: Connection, monitor: int, label_ids: pa.Array
+) -> tuple[pa.Array, np.ndarray]:
+    """Each label's id as its prediction spells it, and that prediction's window.
+
+    Systems differ in how they write a UUID. A label that must wait gets the usual spelling.
+    """
+    homes = ids.windows_of(connection, monitor, label_ids).copy()
+    rows = np.flatnonzero(homes == ids.UNKNOWN)
+    rows = rows[is_uuid(label_ids.take(rows))]
+    if not len(rows):
+        return label_ids, homes
+    spellings = uuid_spellings(label_ids.take(rows))
+    chosen = spellings[0]
+    for spelling in spellings:
+        untried = (homes[rows] == ids.UNKNOWN) & np.asarray(pc.not_equal(spelling, label_ids.take(rows)))
+        homes[rows[untried]] = ids.windows_of(connection, monitor, spelling.filter(untried))
+        chosen = pc.if_else(untried & (homes[rows] != ids.UNKNOWN), spelling, chosen)
+    return pc.replace_with_mask(label_ids, np.isin(np.arange(len(homes)), rows), chosen), homes
+
+
+def _take_early(connection: Connection, monitor: int, wanted: pa.Array) -> pa.Table:
+    """Labels that 0.1.0 left waiting have their ids as they came, so both spellings are looked for."""
+    usual = canonical_ids(wanted)
+    either = pa.concat_arrays([wanted, usual.filter(pc.not_equal(usual, wanted))])
+    early = ids.take_early(connection, monitor, either)
+    monitors.count(connection, monitor, early_labels=-len(early))
+    return early
+
+
+def _corrected(rows: pa.Table) -> pa.Table:
+    """Of rows in order of arrival, those that lose to another value only by having come before it."""
+    winners = latest_per_id(rows)
+    if len(winners) == len(rows):
+        return rows[:0]
+    best = rows.take(winners)
+    best = best.take(pc.index_in(rows[ID], plain(best[ID])))
+    return rows.filter(~equal_rows(rows, best) & (np.asarray(rows[TIME]) == np.asarray(best[TIME])))
 
 
 def _by_version(table: pa.Table, column: str | None) -> list[tuple[str, pa.Table]]:

@@ -1,0 +1,60 @@
+"""Rows and labels that are dated in the future, and wait for their time."""
+
+import hashlib
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlalchemy import Connection, delete, select
+
+from monitor.core.data.tables import ID, TIME
+from monitor.core.data.values import canonical_ids, plain
+from monitor.store import tables as t
+from monitor.store.database import upsert
+from monitor.store.packing import pack_table, unpack_table
+
+
+def add(connection: Connection, monitor: int, kind: str, rows: pa.Table) -> None:
+    """Rows that are read again are held once."""
+    data = pack_table(rows)
+    values = {"monitor_id": monitor, "kind": kind, "due": pc.min(rows[TIME]).as_py(), "data": data}
+    values["digest"] = hashlib.sha256(data).hexdigest()[:32]
+    connection.execute(upsert(connection, t.held_rows).on_conflict_do_nothing(), values)
+
+
+def due(connection: Connection, monitor: int, before: int) -> list[int]:
+    """The batches that have a row dated before this many microseconds, in order of arrival."""
+    c = t.held_rows.c
+    return list(
+        connection.scalars(select(c.id).where(c.monitor_id == monitor, c.due < before).order_by(c.id))
+    )
+
+
+def take(connection: Connection, batch: int) -> tuple[str, pa.Table]:
+    """Remove a batch, and return its kind and rows."""
+    c = t.held_rows.c
+    row = connection.execute(delete(t.held_rows).filter_by(id=batch).returning(c.kind, c.data)).one()
+    return row.kind, unpack_table(row.data)
+
+
+def take_ids(connection: Connection, monitor: int, kind: str, ids: pa.Array) -> list[pa.Table]:
+    """Remove and return the rows with these ids."""
+    taken = []
+    batches: Any = select(t.held_rows).filter_by(monitor_id=monitor, kind=kind).order_by(t.held_rows.c.id)
+    for batch in connection.execute(batches).all():
+        rows = unpack_table(batch.data)
+        leaves = pc.is_in(canonical_ids(plain(rows[ID])), canonical_ids(ids))
+        if pc.any(leaves).as_py():
+            take(connection, batch.id)
+            taken.append(rows.filter(leaves))
+            if staying := rows.filter(pc.invert(leaves)):
+                add(connection, monitor, kind, staying)
+    return taken
+
+
+def stored_windows(connection: Connection, monitor: int, since: int) -> list[int]:
+    """Windows from `since` on that have rows, which should be held instead."""
+    c = t.chunks.c
+    return list(
+        connection.scalars(select(c.window).distinct().where(c.monitor_id == monitor, c.window >= since))
+    )
