@@ -119,7 +119,6 @@ def test_thousands_and_decimal_commas(tmp_path, cells, expected):
     [
         ("a.csv", 'id,x\n1,"1,234"\n', "decimal comma or a thousands separator"),
         ("a.csv", "id,x,x\n1,2,3\n", 'two columns called "x"'),
-        ("a.json", '[{"id": 1}]', "one object per line"),
         ("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(20_000)), "distinct keys"),
         ("a.xlsx", "PK", "Set `format`"),
         ("a.parquet", "PAR1 and then nothing", "cut short"),

@@ -12,13 +12,12 @@ import pyarrow.csv
 
 from monitor.contracts import Request
 from monitor.core.data.inputs import require_columns
-from monitor.core.data.values import match_names
-from monitor.core.errors import InputError
-from monitor_plugins.sources.lines import last_line_end
+from monitor.core.data.values import match_names, without
+from monitor.core.errors import InputError, listed
+from monitor_plugins.sources.csv_quoting import Quoting
 
 DELIMITERS = ",;\t|"
 HEADER_LINES = 50
-LONGEST_QUOTED = 1 << 20
 GROUPING = " '\u2019\u00a0\u202f"
 
 
@@ -32,9 +31,11 @@ def _number(decimal: str) -> str:
 class CsvText:
     """Every column is read as text, so that "007" stays "007"; those known to be numbers are cast."""
 
-    def __init__(self, name: str, request: Request, delimiter: str | None, decimal: str | None) -> None:
+    def __init__(
+        self, name: str, request: Request, delimiter: str | None, decimal: str | None, escaped: bool
+    ) -> None:
         self._name, self._request = name, request
-        self._delimiter, self._decimal = delimiter or "", decimal
+        self._delimiter, self.decimal, self._escaped = delimiter or "", decimal, escaped
         self._names: list[str] = []
 
     def skip_header(self, head: bytes) -> int | None:
@@ -58,23 +59,24 @@ class CsvText:
                 break
         if start is None or head[start - 1 : start] not in b"\r\n":
             return None
+        if self._request.ignored and wanted and not wanted & set(self._names):
+            # That line may be a row, so its cells must not be quoted.
+            raise InputError(
+                f"{self._name} has no header that names {listed(self._request.columns)}. Add one."
+            )
         require_columns(self._names, self._request.columns, self._name)
         twice = [name for name in self._names if name and self._names.count(name) > 1]
         if twice:
             raise InputError(f'{self._name} has two columns called "{twice[0]}". Rename one.')
+        self._quoting = Quoting(self._delimiter, len(self._names), self._escaped)
         return start
 
     def whole_records(self, block: bytes) -> int:
-        end = last = last_line_end(block, len(block))
-        quotes = block.count(b'"', 0, end)
-        while quotes % 2 and last - end < LONGEST_QUOTED:  # That line break is inside a value.
-            earlier = last_line_end(block, block.rfind(b'"', 0, end))
-            quotes, end = quotes - block.count(b'"', earlier, end), earlier
-        # Otherwise the quote is a stray one, such as an inch mark.
-        return end if last - end < LONGEST_QUOTED else last
+        return self._quoting.whole_records(block)
 
     def parse(self, block: bytes) -> tuple[pa.Table | None, list[str]]:
         block.decode()  # Arrow's own complaint would not say that the encoding is at fault.
+        block = self._quoting.standard(block + b"\n")
         malformed = []
 
         def set_aside(row: Any) -> str:
@@ -84,8 +86,8 @@ class CsvText:
 
         names = [name or f"\0{index}" for index, name in enumerate(self._names)]
         table = pyarrow.csv.read_csv(
-            io.BytesIO(block + b"\n"),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 2),
+            io.BytesIO(block),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
             pyarrow.csv.ParseOptions(
                 delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=set_aside
             ),
@@ -99,12 +101,12 @@ class CsvText:
         )
         if all(column.null_count for column in table.columns):
             table = table.filter(np.any([column.is_valid() for column in table.columns], axis=0))
-        return self._with_numbers(table), malformed
+        return self._with_numbers(without(table, self._request.ignored)), malformed
 
     def _with_numbers(self, table: pa.Table) -> pa.Table:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         numeric = [name for name in self._request.numbers if name in columns]
-        awkward = [name for name in numeric if self._decimal == "," or not _cast(columns, name)]
+        awkward = [name for name in numeric if self.decimal == "," or not _cast(columns, name)]
         # Columns whose kind is not known yet are numbers if all of their values read as such.
         unknown = [] if self._request.numbers else list(columns)
         text = {name: pc.utf8_trim_whitespace(columns[name]) for name in awkward + unknown}
@@ -114,7 +116,7 @@ class CsvText:
                 del text[name]
         if not text:
             return pa.table(columns)
-        decimal = self._decimal or self._find_decimal(text, [table[name] for name in numeric])
+        decimal = self.decimal or self._find_decimal(text, [table[name] for name in numeric])
         if decimal == ",":
             text |= {name: pc.utf8_trim_whitespace(table[name]) for name in numeric}
         other = "," if decimal == "." else "."
@@ -148,8 +150,8 @@ class CsvText:
                 f'{self._name}: "{values[0]}" in column "{name}" could have a decimal comma or a '
                 'thousands separator. Set `decimal` to "," or ".".'
             )
-        self._decimal = max(votes, key=lambda mark: votes[mark])
-        return self._decimal
+        self.decimal = max(votes, key=lambda mark: votes[mark])
+        return self.decimal
 
 
 def _cast(columns: dict[str, Any], name: str) -> bool:

@@ -1,27 +1,33 @@
 """Reads a text file in blocks of whole records, carrying on where the last read stopped."""
 
 import codecs
-import io
+import hashlib
 import re
+import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import pyarrow as pa
-import pyarrow.json
 
 from monitor.contracts import Batch
-from monitor.core.data.values import parse_records
 from monitor.core.errors import InputError
+from monitor_plugins.sources.listing import File
+from monitor_plugins.sources.marks import Mark
 
 BLOCK_BYTES = 8 << 20
 MAX_RECORD_BYTES = 16 << 20
-HEAD_BYTES = 1024
-MAX_KEYS, KEY_SAMPLE_BYTES = 10_000, 512 << 10
+# Up to the end of the first line or JSON object.
+FIRST_RECORD = re.compile(rb"\s*([^\r\n}]+)[\r\n}]")
+# A last line with no line break is given once the file has been still for this long.
+SETTLE_SECONDS = 1.0
 
 
 class Parser(Protocol):
+    decimal: str | None  # the decimal mark, once it is known
+
     def skip_header(self, head: bytes) -> int | None:
         """Where the records start, or None if the header is not complete yet."""
 
@@ -32,93 +38,126 @@ class Parser(Protocol):
         """Rows, and the records that are not rows."""
 
 
-def read_lines(
-    opened: Callable[[], Any], parser: Parser, name: str, mark: Any, settled: Callable[[], bool]
-) -> Iterator[Batch]:
-    with opened() as file:
-        head = file.read(BLOCK_BYTES)
-    start = parser.skip_header(head)
-    if start is None:
-        return
-    # Only a checksum of all that was read distinguishes a file that grew from one that was also edited.
-    offset = mark.get("offset", 0)
-    rows = mark.get("rows", 0)
-    reread = mark.get("reread", False)
-    file = opened()
-    try:
-        checksum = _checksum(file, offset)
-        if not offset or checksum != mark["checksum"]:
-            file.close()
-            file = opened()
-            offset = start
-            rows = 0
-            reread = bool(mark)
-            checksum = _checksum(file, start)
+class _Stream:
+    """A file as UTF-8, with a checksum of all before `offset`. A character that is cut short is left out."""
 
-        def batch(block: bytes, first_row: int, done: bool, again: bool) -> Batch:
-            table, malformed = parser.parse(block) if block.strip() else (None, [])
-            cursor = {"offset": offset, "checksum": checksum, "done": done, "reread": again}
-            cursor["rows"] = first_row + (len(table) if table is not None and not done else 0)
-            cursor["head"] = zlib.crc32(head[start : start + HEAD_BYTES])
-            return Batch(table, name, cursor, first_row, reread, malformed)
+    def __init__(self, file: File, encoding: str) -> None:
+        self.source = file.store.open(file.path, compression=file.compression)
+        self.offset = self.checksum = 0
+        # Bad bytes pass through, so that the parser can tell which record has them.
+        self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        self._ahead = bytearray()
+
+    def peek(self, size: int) -> bytes:
+        while len(self._ahead) < size and (block := self.source.read(BLOCK_BYTES)):
+            self._ahead += self._decoder.decode(block).encode(errors="surrogateescape")
+        return bytes(memoryview(self._ahead)[:size])
+
+    def skip_to(self, offset: int) -> None:
+        while block := self.peek(min(offset - self.offset, BLOCK_BYTES)):
+            self.offset += len(block)
+            self.checksum = zlib.crc32(block, self.checksum)
+            del self._ahead[: len(block)]
+
+
+class Text:
+    def __init__(self, file: File, parser: Parser, encoding: str) -> None:
+        self.file, self._parser, self._encoding = file, parser, encoding
+        self._stream: _Stream | None = None
+
+    @property
+    def head(self) -> str:
+        return self._beginning[1]
+
+    @cached_property
+    def _beginning(self) -> tuple[int | None, str]:
+        """Where the records start, and a digest of the first."""
+        block = self._at(0).peek(BLOCK_BYTES)
+        start = self._parser.skip_header(block)
+        first = None if start is None else FIRST_RECORD.match(block, start)
+        return start, hashlib.sha256(first[1]).hexdigest()[:16] if first else ""
+
+    def holds(self, marks: Sequence[Mark]) -> list[Mark]:
+        """Only a checksum of all that was read tells a file that grew from one that was also edited."""
+        held = []
+        for mark in sorted(marks, key=lambda mark: mark.offset):
+            if not mark.end or (mark.head and mark.head != self.head):
+                continue
+            stream = self._at(mark.offset)
+            # A logger that starts again may mend the line that it left unfinished.
+            same_tail = self._has_tail(mark) or (mark.rows and mark.name == self.file.name)
+            if (stream.offset, stream.checksum) == (mark.offset, mark.checksum) and same_tail:
+                held.append(mark)
+        return held
+
+    def ends_within(self, other: Any, length: int) -> bool:
+        offset = 0
+        while offset < length and (block := self._at(offset).peek(BLOCK_BYTES)):
+            if not isinstance(other, Text) or other._at(offset).peek(len(block)) != block:
+                return False
+            offset += len(block)
+        return offset < length
+
+    def read(self, mark: Mark, withdraws: Sequence[str]) -> Iterator[tuple[Batch, Mark]]:
+        start, name = self._beginning[0], self.file.name
+        if start is None:
+            return
+        stream = self._at(max(mark.offset, start))
+        if mark.offset and stream.checksum != mark.checksum:
+            return  # It was replaced a moment ago, which the next poll will see.
+        mark = replace(mark, head=self.head, offset=stream.offset, checksum=stream.checksum, done=False)
+        self._parser.decimal = self._parser.decimal or mark.decimal
+
+        def batch(block: bytes) -> Batch:
+            rows, malformed = self._parser.parse(block) if block.strip() else (None, [])
+            return Batch(rows, name, {}, mark.rows, mark.reread, malformed, withdraws=withdraws)
 
         rest = b""
-        while more := file.read(BLOCK_BYTES):
-            block = rest + more
-            end = parser.whole_records(block)
+        while len(block := stream.peek(len(rest) + BLOCK_BYTES)) > len(rest):
+            end = self._parser.whole_records(block)
             block, rest = block[:end], block[end:]
             if len(rest) > MAX_RECORD_BYTES:
                 raise InputError(f"{name} has a line or quoted value over {MAX_RECORD_BYTES >> 20} MiB.")
             if block:
-                offset = offset + end
-                checksum = zlib.crc32(block, checksum)
-                yield (stored := batch(block, rows, False, reread))
-                rows = stored.cursor["rows"]
-        if not rest.strip() or settled():
-            # The offset stays before an unterminated line: if the file grows, it is read again.
-            yield batch(rest, rows, True, bool(rest.strip()))
-    finally:
-        file.close()
+                whole = batch(block)
+                stream.skip_to(stream.offset + end)
+                mark = replace(mark, offset=stream.offset, checksum=stream.checksum, tail=0, tail_checksum=0)
+                mark = replace(mark, rows=mark.rows + len(whole.rows or ()), decimal=self._parser.decimal)
+                yield whole, mark
+                withdraws = ()
 
+        # The offset stays before an unterminated line. Nothing tells whether its writer has finished it,
+        # so it is given provisionally, and withdrawn if the file grows.
+        changed = (len(rest), zlib.crc32(rest)) != (mark.tail, mark.tail_checksum)
+        done = not (changed and rest) or self._is_still()
+        last = Batch(None, name, reread=True)
+        if changed and done:
+            last = replace(batch(rest), provisional=mark.tail_key)
+            mark = replace(mark, tail=len(rest), tail_checksum=zlib.crc32(rest))
+        yield last, replace(mark, done=done, reread=mark.reread and mark.end < mark.replaced_end)
 
-def _checksum(file: Any, length: int) -> int:
-    checksum = 0
-    while length and (block := file.read(min(length, BLOCK_BYTES))):
-        checksum = zlib.crc32(block, checksum)
-        length = length - len(block)
-    return checksum
+    def _has_tail(self, mark: Mark) -> bool:
+        return zlib.crc32(self._at(mark.offset).peek(mark.tail)) == mark.tail_checksum
+
+    def _is_still(self) -> bool:
+        file = self.file
+        time.sleep(min(max(file.modified + SETTLE_SECONDS - time.time(), 0), SETTLE_SECONDS))
+        file.store.invalidate_cache(file.path)
+        return bool(file.store.size(file.path) == file.info["size"])
+
+    def _at(self, offset: int) -> _Stream:
+        """At that offset, or at the end of a shorter file. Going back means opening it again."""
+        if self._stream is None or self._stream.offset > offset:
+            self.close()
+            self._stream = _Stream(self.file, self._encoding)
+        self._stream.skip_to(offset)
+        return self._stream
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.source.close()
+        self._stream = None
 
 
 def last_line_end(block: bytes, stop: int) -> int:
     return max(block.rfind(b"\n", 0, stop), block.rfind(b"\r", 0, stop)) + 1
-
-
-class JsonLines:
-    def __init__(self) -> None:
-        self._text = pa.schema([])
-
-    def skip_header(self, head: bytes) -> int | None:
-        body = head.removeprefix(codecs.BOM_UTF8)
-        codecs.getincrementaldecoder("utf-8")().decode(body[:HEAD_BYTES])
-        if body.lstrip().startswith(b"["):
-            raise InputError("A JSON array cannot be read in parts. Write one object per line.")
-        return len(head) - len(body)
-
-    def whole_records(self, block: bytes) -> int:
-        return last_line_end(block, len(block))
-
-    def parse(self, block: bytes) -> tuple[pa.Table | None, list[str]]:
-        # Every key becomes a column of every row, so ids used as keys would exhaust memory.
-        if len(set(re.findall(rb'"([^"]*)" ?:', block[:KEY_SAMPLE_BYTES]))) > MAX_KEYS:
-            raise InputError(f"The JSON has over {MAX_KEYS:,} distinct keys. Keys must be column names.")
-        with suppress(pa.ArrowException):
-            for _ in range(2):
-                options = pyarrow.json.ParseOptions(explicit_schema=self._text)
-                table = pyarrow.json.read_json(io.BytesIO(block), parse_options=options)
-                # Arrow reads times itself and drops their zone, so those columns are read again.
-                times = [f.name for f in table.schema if pa.types.is_timestamp(f.type)]
-                if not times:
-                    table.validate(full=True)
-                    return table, []
-                self._text = pa.schema([*self._text, *((name, pa.string()) for name in times)])
-        return parse_records(block.splitlines())
