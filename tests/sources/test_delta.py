@@ -13,7 +13,7 @@ from deltalake import DeltaTable, write_deltalake
 from monitor import testing
 from monitor.contracts import Request
 from monitor.runtime import reading
-from monitor_plugins.sources import delta_files
+from monitor_plugins.sources import delta_files, file, listing
 from monitor_plugins.sources.file import Files
 from tests.sources.logs import figures, figures_of
 from tests.world import FEATURES, rebuild, stream
@@ -83,7 +83,7 @@ def test_a_change_carries_on_from_any_batch(project, table, monkeypatch, id_colu
 def test_only_new_files_are_read(project, table, monkeypatch):
     opened, open_parquet = [], delta_files.open_parquet
     project.run()
-    monkeypatch.setattr(delta_files, "open_parquet", lambda file: opened.append(file) or open_parquet(file))
+    monkeypatch.setattr(delta_files, "open_parquet", lambda one: opened.append(one) or open_parquet(one))
     append(table, stream(1, 50, first_day=3))
     DeltaTable(table).optimize.compact()
     assert (figures(project.run().run()), len(opened)) == (figures_of(live(table)), 1)
@@ -103,10 +103,27 @@ def test_deleting_a_correction_brings_back_the_label_before_it(project):
     assert figures(project.run()) == figures_of(ROWS)
 
 
+def test_with_no_id_rows_that_moved_before_a_reread_are_stored_once(project, table):
+    project.configure(columns={"id": None}).run()
+    DeltaTable(table).optimize.compact()
+    rebuild(project, reread=True)
+    assert figures(project) == figures_of(ROWS)
+
+
 @pytest.mark.parametrize("id_column", ["id", None])
-def test_keep_deleted_keeps_the_history_of_rows_that_expire(project, table, id_column):
+def test_a_table_that_was_read_as_a_folder_of_files_carries_on(project, table, monkeypatch, id_column):
+    with monkeypatch.context() as patch:
+        patch.setattr(file, "is_delta_table", lambda store, path: False)
+        patch.setattr(listing, "_refuse_tables", lambda store, root, paths: None)
+        project.configure(columns={"id": id_column}).run()
+    DeltaTable(table).optimize.compact()
+    assert (figures(project.run()), project.status().duplicates) == (figures_of(ROWS), 0)
+
+
+def test_keep_deleted_keeps_the_history_of_rows_that_expire(project, table):
     source = {"type": "file", "path": "scores", "keep_deleted": True}
-    project.configure(predictions=source, columns={"id": id_column}).run()
+    project.configure(predictions=source, columns={"id": None}).run(fails="needs columns.id")
+    project.configure(columns={"id": "id"}).run()
     DeltaTable(table).delete("day = 0")
     assert figures(project.run()) == figures_of(ROWS)
 
@@ -146,9 +163,11 @@ def hide_rows(path, places):
     ]
     roaring = struct.pack(f"<IIHHI{len(places)}H", 12346, 1, 0, len(places) - 1, 16, *places)
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + roaring
-    file = path / f"deletion_vector_{uuid.uuid4()}.bin"
-    file.write_bytes(b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
-    vector = {"storageType": "p", "pathOrInlineDv": file.as_uri(), "offset": 1}
+    vectors = path / f"deletion_vector_{uuid.uuid4()}.bin"
+    vectors.write_bytes(
+        b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    )
+    vector = {"storageType": "p", "pathOrInlineDv": vectors.as_uri(), "offset": 1}
     vector |= {"sizeInBytes": len(bitmap), "cardinality": len(places)}
     actions = [
         {"remove": {"path": add["path"], "dataChange": True}},

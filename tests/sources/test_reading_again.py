@@ -191,7 +191,7 @@ def test_a_local_time_as_cursor_loses_nothing_when_the_clocks_go_back(project, t
             daemon.run_once()
     assert (figures(project), project.status().duplicates) == (figures_of(ROWS), 0)
     spans = project.query(lambda connection, _: monitors.cursor(connection, 1, "predictions"))["spans"]
-    assert len(spans) <= 8
+    assert len(spans) <= 9  # The last hour's seven, one of ties, and the one just read.
 
 
 def test_a_late_commit_does_not_undo_the_corrections_after_it(project, table):

@@ -138,7 +138,8 @@ def _scrub_addresses(connection: sa.Connection) -> None:
         for old, new in names.items():
             value = value.replace(old, new)
         # Messages also named files that could never be read, and so have no cursor.
-        return redact(re.sub(r"(?<=\w)\?[\w%.-]+=[^\s\"]*[^\s'\".,:;)]", "?***", value))
+        value = re.sub(r"(?<=\w)\?[\w%.-]+=[^\s\"]*[^\s'\".,:;)]", "?***", value)
+        return redact(value) if "://" in value else value
 
     for old, new in names.items():
         for column in (rejected.c.origin, rejected.c.row):

@@ -47,6 +47,8 @@ class DeltaReader:
     def read(self) -> Iterator[Batch]:
         if not self._store.isdir(f"{self._folder}/{DELTA_LOG}"):
             raise FileNotFoundError(f"{self._folder} has no {DELTA_LOG}")
+        if self._keep_deleted and not self._request.id:
+            raise InputError("`keep_deleted` needs columns.id, since a Delta table moves its rows about.")
         try:
             yield from self._follow(self._open(None))
         except (self._deltalake.exceptions.DeltaError, FileNotFoundError) as error:
@@ -65,7 +67,7 @@ class DeltaReader:
             target = self._next_version(latest, position, old) if position.target is None else position.target
             reached = _Position(table, target)
             commits = [] if old is None else _commits(latest, position.version or 0, target)
-            if self._by_content and commits and all(map(_is_upkeep, commits)):
+            if self._request.id and commits and all(map(_is_upkeep, commits)):
                 yield Batch(None, self._origin, {KEY: asdict(reached)})
             else:
                 yield from self._change(old, replace(position, target=target), reached, commits)
@@ -76,15 +78,15 @@ class DeltaReader:
     ) -> Iterator[Batch]:
         request, new = self._request, self._snapshot(position.target)
         require_columns(match_names(new.schema.names, request.columns), request.columns, self._origin)
-        change = Change(old, new, request, self._origin, self._by_content, position.reread)
-        # Files that were read as a plain folder, and are not live.
-        strays = sorted({*request.cursor, *request.earlier} - {KEY, *(file.name for file in new.files)})
-        steps = change.insertions()
-        if not self._keep_deleted:
-            steps = change.deletions([] if old else strays) + steps
+        change = Change(old, new, request, self._origin, position.reread)
+        # With no id, a row is known by its place in a file. So the cursor names the files that gave rows,
+        # as it does for a plain folder, and those rows go when their file does.
+        dead = sorted({*request.cursor, *request.earlier} - {KEY, *(file.name for file in new.files)})
+        steps = ([] if self._keep_deleted else change.deletions(dead)) + change.insertions()
         for number, step in list(enumerate(steps))[position.step :]:
             for batch, row in step(position.row if number == position.step else 0):
-                yield replace(batch, cursor={KEY: asdict(replace(position, step=number, row=row))})
+                named: dict[str, Any] = {} if request.id or batch.deleted else {str(batch.log): {}}
+                yield replace(batch, cursor=named | {KEY: asdict(replace(position, step=number, row=row))})
         problem = None
         only_adds = all(
             _is_upkeep(c) or c.get("operationParameters", {}).get("mode") == "Append" for c in commits
@@ -94,13 +96,11 @@ class DeltaReader:
                 f"{self._origin} was vacuumed before its deletions were read, so those rows stay in the "
                 "history. To read its live rows afresh, give the monitor a new name."
             )
-        yield Batch(
-            None, self._origin, dict.fromkeys(request.cursor) | {KEY: asdict(reached)}, problem=problem
-        )
+        yield Batch(None, self._origin, dict.fromkeys(dead) | {KEY: asdict(reached)}, problem=problem)
 
     def _next_version(self, latest: Any, position: _Position, old: Snapshot | None) -> int:
         """It stops before and after each compaction, whose files then need not be read."""
-        if old is None or position.version is None or not self._by_content:
+        if old is None or position.version is None or not self._request.id:
             return latest.version()
         upkeep = [_is_upkeep(commit) for commit in _commits(latest, position.version, latest.version())]
         if len(set(upkeep)) < 2:
@@ -110,11 +110,6 @@ class DeltaReader:
             return version
         between = self._snapshot(version)
         return version if all(map(between.exists, set(between.files) - set(old.files))) else latest.version()
-
-    @property
-    def _by_content(self) -> bool:
-        """With no id, a row is known by its place. It must then be moved with its file, to be found later."""
-        return bool(self._request.id) or self._keep_deleted
 
     def _snapshot(self, version: int | None) -> Snapshot:
         return Snapshot(self._open(version), self._store, self._folder)

@@ -22,16 +22,10 @@ class Change:
     """From one version to another. Writers replace whole files, most of whose rows stay as they were."""
 
     def __init__(
-        self,
-        old: Snapshot | None,
-        new: Snapshot,
-        request: Request,
-        origin: str,
-        by_content: bool,
-        reread: bool,
+        self, old: Snapshot | None, new: Snapshot, request: Request, origin: str, reread: bool
     ) -> None:
         self._old, self._new, self._request, self._origin = old or new, new, request, origin
-        self._by_content, self._reread = by_content, reread
+        self._id, self._reread = request.id or "", reread
         before, after = set(old.files if old else ()), set(new.files)
         self._removed = [file for file in (old.files if old else ()) if file not in after]
         self._added = [file for file in new.files if file not in before]
@@ -40,9 +34,11 @@ class Change:
     def is_vacuumed(self) -> bool:
         return not all(map(self._old.exists, self._removed))
 
-    def deletions(self, strays: Sequence[str]) -> list[Step]:
-        if not self._by_content:
-            return [partial(self._delete_file, name) for name in [*strays, *(f.name for f in self._removed)]]
+    def deletions(self, dead: Sequence[str]) -> list[Step]:
+        """`dead` names the files whose rows, if they have no id, are stored and no longer live."""
+        if not self._id:
+            names = sorted({*dead, *(file.name for file in self._removed)})
+            return [partial(self._delete_file, name) for name in names]
         restorations = [partial(self._restore, file) for file in self._new.files if self._removed]
         return [*(partial(self._delete_rows, file) for file in self._removed), *restorations]
 
@@ -60,15 +56,16 @@ class Change:
 
     def _restore(self, file: DataFile, start: int) -> Iterator[tuple[Batch, int]]:
         """A deletion takes an id out of the store, but another row with that id may still be live."""
-        [name] = [n for n in self._new.schema.names if match_names([n], [self._id]) == [self._id]][:1]
+        names = self._new.schema.names
+        name = names[match_names(names, [self._id]).index(self._id)]
         if len(self._gone) and self._new.may_hold(file, name, self._gone):
             yield from self._batches(
                 self._new, file, start, lambda rows: pc.is_in(as_ids(rows[name]), self._gone)
             )
 
     def _insert(self, file: DataFile, start: int) -> Iterator[tuple[Batch, int]]:
-        compare = self._by_content and bool(self._removed)
-        reread = self._reread or (self.is_vacuumed if self._by_content else bool(self._removed))
+        compare = self._id and self._removed
+        reread = self._reread or (self.is_vacuumed if self._id else bool(self._removed))
         for batch, end in self._batches(self._new, file, start, self._before.lacks if compare else None):
             yield replace(batch, reread=reread), end
 
@@ -80,10 +77,6 @@ class Change:
                 Batch(rows.filter(choose(rows)) if choose else rows, self._origin, {}, first, log=file.name),
                 end,
             )
-
-    @property
-    def _id(self) -> str:
-        return self._request.id or ""
 
     @cached_property
     def _before(self) -> "_Rows":

@@ -76,8 +76,8 @@ class Marks:
                 if "stamp" in stored:
                     self._put(prefix + key, Mark.of(key, stored))
         self._logs = {mark.log for mark in self._marks.values()}
-        # What these marks held is known only by checksum, so any file may turn out to hold it.
-        self._loose = [*self._keys_by_head[None], *filter(self._is_stale, self._keys_by_head[""])]
+        # These have no head to be looked up by, and their files have changed: any file may hold them.
+        self._loose = list(filter(self._is_stale, [*self._keys_by_head[None], *self._keys_by_head[""]]))
         self._replaced = sorted(
             int(key.removeprefix(REPLACED)) for key in self._marks if key.startswith(REPLACED)
         )
