@@ -88,6 +88,10 @@ class Request:
     numbers: Sequence[str] = ()  # those of them that hold numbers
     batch_rows: int = 100_000
     repeated: bool = True  # False for a reference, which is read whole and with no cursor
+    id: str | None = None  # the column that identifies a row, if any
+    ignored: Sequence[str] = ()  # columns whose values must not be shown in a message
+    # The cursor as it was before `rebuild --reread` emptied it, until that read has ended.
+    earlier: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,12 @@ class Batch:
     reread: bool = False
     malformed: Sequence[str] = ()  # records that could not be split into columns
     problem: str | None = None  # why `origin` cannot be read now; other origins carry on
+    # The name that `origin` had when it was first read. It stays when a file is renamed, and `first_row`
+    # counts in it. What one log has corrected, no reread of another brings back.
+    log: str | None = None
+    provisional: str | None = None  # a key under which a later batch may withdraw these rows
+    withdraws: Sequence[str] = ()  # keys of provisional rows, which are taken back before these are stored
+    deleted: bool = False  # the source no longer has these rows; or with no rows, any that `log` gave a place
 
 
 class Source(Plugin, frozen=True):

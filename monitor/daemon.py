@@ -65,7 +65,8 @@ class Daemon:
     def run_once(self) -> None:
         for job in self.jobs.values():
             self.catch_up(job)
-        self._make_reports()
+        if not self.stopping.is_set():  # A report would be of the part that was read.
+            self._make_reports()
         deliver(self.db, self.notifiers, self.settings.url, retry_now=True)
 
     def rebuild(self, job: Job, reread: bool) -> None:

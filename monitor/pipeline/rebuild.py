@@ -44,9 +44,8 @@ def rebuild(store: MonitorStore, models: Models, reread: bool) -> None:
         for key in chunks.windows(connection, store.id):
             chunks.mark_dirty(connection, store.id, key)
         if reread:
-            monitors.forget_cursors(connection, store.id)
             for stream in ("predictions", "labels"):
-                monitors.move_cursor(connection, store.id, stream, {monitors.REREADING: True})
+                monitors.rewind_cursor(connection, store.id, stream)
 
 
 def _try_loading(store: MonitorStore, models: Models, version: str) -> Loaded | None:

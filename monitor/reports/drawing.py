@@ -11,7 +11,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from monitor.core.blocks import Chart, show, to_json
-from monitor.core.charts import THEME
+from monitor.core.charts import THEME, with_safe_titles
 from monitor.core.errors import describe
 
 WIDTH, HALF_WIDTH = 760, 372
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def vega_lite(chart: Chart, width: int | str | None = None) -> dict[str, Any]:
     size = {"width": width or (HALF_WIDTH if chart.half else WIDTH)}
     fitted = {"autosize": {"type": "fit-x", "contains": "padding"}, "config": THEME}
-    plain = to_json(chart.spec | size | fitted | {"description": chart.title})
+    plain = to_json(with_safe_titles(chart.spec) | size | fitted | {"description": chart.title})
     # The renderer aborts the whole process on a character that XML cannot hold.
     return _without_controls(plain)
 

@@ -13,7 +13,7 @@ from monitor.store.database import upsert
 
 # Starts the cursor keys that are ours and not the source's.
 OURS = "monitor: "
-# In a cursor while a rebuild has sent its source back to the start.
+# In a cursor while a rebuild has sent its source back to the start. It holds the cursor as it was.
 REREADING = f"{OURS}rereading"
 AFTER_PRUNING = "Pruned rows cannot be cut into new windows. Change it back, or give the monitor a new name."
 
@@ -81,8 +81,12 @@ def move_cursor(connection: Connection, monitor: int, stream: str, changes: Mapp
             connection.execute(t.cursors.insert(), place | {"value": value})
 
 
-def forget_cursors(connection: Connection, monitor: int) -> None:
-    connection.execute(delete(t.cursors).filter_by(monitor_id=monitor))
+def rewind_cursor(connection: Connection, monitor: int, stream: str) -> None:
+    earlier = cursor(connection, monitor, stream)
+    if isinstance(unfinished := earlier.pop(REREADING, None), dict):
+        earlier = unfinished | earlier
+    connection.execute(delete(t.cursors).filter_by(monitor_id=monitor, stream=stream))
+    move_cursor(connection, monitor, stream, {REREADING: earlier})
 
 
 def last_report(connection: Connection, report: str) -> datetime | None:

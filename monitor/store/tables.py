@@ -154,6 +154,49 @@ rejected_rows = Table(
     Index("rejected_by_time", "monitor_id", "arrived"),
 )
 
+# Batches of rows that are dated in the future. `due` is the earliest of their times, in microseconds.
+held_rows = Table(
+    "held_rows",
+    metadata,
+    _serial(),
+    _of("monitors", "monitor_id"),
+    Column("kind", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("due", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    UniqueConstraint("monitor_id", "digest"),
+    sqlite_autoincrement=True,
+)
+
+journal = Table(
+    "journal",
+    metadata,
+    _serial(),
+    _of("monitors", "monitor_id"),
+    Column("kind", Text, nullable=False),
+    Column("row_id", Text, nullable=False),
+    Column("key", Text),  # null unless the rows are provisional
+    Column("arrived", Time, nullable=False),
+    Column("series_id", BigInteger, ForeignKey("series.id", ondelete="SET NULL")),
+    Column("data", LargeBinary, nullable=False),
+    Column("explained", LargeBinary),
+    Index("journal_by_row", "monitor_id", "kind", "row_id"),
+    Index("journal_by_key", "monitor_id", "key"),
+    sqlite_autoincrement=True,
+)
+
+superseded = Table(
+    "superseded",
+    metadata,
+    Column("monitor_id", BigInteger, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("digests", JSON, nullable=False),
+    Column("log", Text, nullable=False),  # that made the last correction
+    Column("arrived", Time, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 arrivals = Table(
     "arrivals",
     metadata,

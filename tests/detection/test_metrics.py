@@ -29,7 +29,7 @@ def test_classifier_metrics_agree_with_scikit_learn(seed, classes):
         "aucpr": metrics.average_precision_score(*scores, **by),
         "log_loss": metrics.log_loss(label, proba, **by),
         "accuracy": metrics.accuracy_score(label, decided, **by),
-        "mcc": abs(metrics.matthews_corrcoef(label, decided, **by)),
+        "mcc": metrics.matthews_corrcoef(label, decided, **by),
         "mean_per_class_error": 1 - metrics.balanced_accuracy_score(label, decided, **by),
         "fnr": 1 - metrics.recall_score(label, decided, **mean),
         **{
