@@ -15,7 +15,7 @@ from monitor.config.loading import load_settings
 from monitor.daemon import Daemon
 from monitor.pipeline.checking import CheckRunner
 from monitor.pipeline.evaluate import evaluate
-from monitor.store import incidents, windows
+from monitor.store import verdicts, windows
 from monitor.store.monitor_store import MonitorStore
 
 
@@ -119,11 +119,13 @@ def long_history():
 
             def judge_newest():
                 with daemon.db.write() as connection:
-                    incidents.rewind(connection, span.id, span.last)
+                    verdicts.rewind(connection, span.monitor_id, span.last, rows_too=True)
                 job = daemon.jobs["m"]
                 list(
                     evaluate(
-                        MonitorStore.open(daemon.db, job.settings), CheckRunner(job.settings, job.checks)
+                        MonitorStore.open(daemon.db, job.settings),
+                        CheckRunner(job.settings, job.checks),
+                        job.models,
                     )
                 )
 

@@ -200,6 +200,23 @@ class Check(Plugin, frozen=True):
         return ()
 
 
+class StatefulCheck(Check, frozen=True):
+    """Follows faults from a window's rows to its labels, which may come weeks behind.
+
+    It sees each window twice: when it closes, and when its labels are in (`history.labels`).
+    """
+
+    State: ClassVar[type]  # a dataclass with defaults, which the daemon stores
+
+    @abstractmethod
+    def update(self, history: History, state: Any) -> list[Incident]:
+        """Change `state`, and return the incidents that are new or changed, whether open or ended."""
+
+    def evaluate(self, history: History) -> list[Finding]:
+        """What is wrong as of the last window, for one who has seen none before."""
+        return [one.as_finding() for one in self.update(history, self.State()) if not one.resolved]
+
+
 @dataclass(frozen=True)
 class Attachment:
     name: str
@@ -216,6 +233,11 @@ class Message:
     incident: Incident | None = None
     feature: str = ""  # the first culprit as first announced; it never changes, so it suits a label
     attachment: Attachment | None = None
+    # The incident's `check`, `severity` and `feature` as announced: a receiver's labels must not change.
+    labels: Mapping[str, str] = field(default_factory=dict)
+    replaces: Mapping[str, str] = field(
+        default_factory=dict
+    )  # those of the warning that has become this page
 
 
 class DeliveryError(Exception):

@@ -17,7 +17,7 @@ from monitor.pipeline.polling import poll
 from monitor.pipeline.rebuild import rebuild
 from monitor.runtime.executors import open_executor
 from monitor.runtime.job import Job
-from monitor.store.database import Database
+from monitor.store.database import STORE_DOWN, Database
 from monitor.store.monitor_store import MonitorStore
 
 POLL_THREADS = 8
@@ -150,7 +150,7 @@ class Daemon:
                 turn = poll(job, locked, self.executor, self.settings.routes, keep_going)
         except Exception as error:
             log.debug("The poll failed", exc_info=True)
-            cause = "" if isinstance(error, InputError) else "The store is not available: "
+            cause = "" if isinstance(error, InputError) else STORE_DOWN
             self._note(job.name, cause + describe(error))
             return "done"
         self._note(job.name, " ".join(dict.fromkeys(turn.errors.values())))

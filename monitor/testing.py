@@ -3,9 +3,11 @@
 import json
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,10 +24,12 @@ from monitor.core.data.inputs import encode
 from monitor.core.data.values import table_of
 from monitor.core.errors import NotApplicable, NoVerdict
 from monitor.core.history import History
-from monitor.core.incidents import Culprit, Incident, advance
+from monitor.core.incidents import Culprit, Incident, advance, revise
 from monitor.pipeline.deliver import compose
 from monitor.reports.drawing import picture
-from monitor.store import windows
+from monitor.reports.view_loader import Viewer
+from monitor.runtime.histories import Histories
+from monitor.store import formats, windows
 
 TASKS = ("binary", "multiclass", "regression")
 AWKWARD_NAME = '<b>"née" a.b[0]\n@channel'
@@ -65,6 +69,8 @@ def check_check(check: contracts.Check, analysis: Analysis | None = None) -> Non
     """On each window of a history, with its incidents so far, it gives the same storable findings twice."""
     check_settings(check)
     viewer = (analysis or example()).viewer
+    if isinstance(check, contracts.StatefulCheck):
+        return _check_stateful(check, viewer)
     view = viewer.view()
     with viewer.db.read() as connection:
         known = windows.load(connection, view.series.id, stats=True, labelled=check.runs_on == "labels")
@@ -84,6 +90,31 @@ def check_check(check: contracts.Check, analysis: Analysis | None = None) -> Non
             assert finding.summary, "a finding needs a summary"
             assert by_clock or finding.onset < now, "onset in the future"
         incidents = advance(incidents, findings, now, monitor=view.monitor, series_id=series_id, check="it")
+    return None
+
+
+def _check_stateful(check: contracts.StatefulCheck, viewer: Viewer) -> None:
+    """It goes on from a stored state just as from the one that it holds."""
+    job, status = viewer.job, viewer.view().status
+    with viewer.db.read() as connection:
+        spans = windows.spans(connection, viewer.store.id)
+        starts = list(windows.of_monitor(connection, spans))
+    end = job.settings.windowing.end_of(starts[-1])
+    histories, state, incidents = (
+        Histories(viewer.store, job.models, status, spans, starts[0], end),
+        check.State(),
+        list[Incident](),
+    )
+    for start, labels in product(starts, (False, True)):
+        history = replace(histories.at(start, starts, labels), check="it", incidents=incidents)
+        stored: Any = formats.read(check.State, formats.dump(state))
+        with suppress(NoVerdict):
+            changed = [incident.checked() for incident in check.update(history, state)]
+            assert changed == [one.checked() for one in check.update(history, stored)], "not repeatable"
+            assert all(one.summary and one.onset < history.now for one in changed), (
+                "no summary, or a future onset"
+            )
+            incidents = revise(incidents, changed, monitor=job.name, check="it")
 
 
 def check_source(source: contracts.Source, add: Callable[[pd.DataFrame], object]) -> None:
@@ -177,8 +208,8 @@ def _messages() -> list[contracts.Message]:
     ended = replace(incident, resolved=now, resolution="recovered")
     report = contracts.Attachment("report.html", b"<p>")
     return [
-        compose("opened", "1", incident, incident.feature, url),
-        compose("resolved", "2", ended, incident.feature, url),
+        compose("opened", "1", incident, url, {"feature": incident.feature}),
+        compose("resolved", "2", ended, url, {"feature": incident.feature}),
         contracts.Message("test", "3", "Test", "Text", url),
         contracts.Message("report", "4", "Report", "Text", url, attachment=report),
     ]

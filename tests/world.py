@@ -204,6 +204,13 @@ def aged(path, seconds=3600):
     return path
 
 
+def pages(project):
+    return [
+        (i["culprits"][0]["feature"] if i["culprits"] else None, day_of(i["onset"]), i["state"])
+        for i in project.incidents("critical")
+    ]
+
+
 def incident_states(project, check):
     return [(i["severity"], day_of(i["onset"]), i["state"]) for i in project.incidents(check=check)]
 

@@ -15,6 +15,7 @@ groups:
           summary: >-
             {{ $labels.monitor }}: {{ $labels.check }}
             {{- if $labels.feature }} names "{{ $labels.feature }}"{{ end }}
+            {{- if $labels.version }} finds version {{ $labels.version }} worse{{ end }}
             since {{ $value | humanizeTimestamp }}
           loss_change: >-
             {{ range printf "max(shapley_monitor_incident_loss_change{monitor=%q,check=%q,feature=%q})"
@@ -54,6 +55,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.monitor }}'s newest window ended {{ $value | humanizeDuration }} ago."
+
+      # A monitor that has stopped judging its loss has an incident. This is for one that judges nothing.
+      - alert: ShapleyMonitorNotJudging
+        expr: |
+          max without (instance) (shapley_monitor_judging) == 0
+          and max without (instance, part) (shapley_monitor_judged_until_timestamp_seconds{part="inputs"})
+          unless on (monitor) shapley_monitor_incident{check="judging"}
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }} is not judging its new windows. Its dashboard says why."
 
       - alert: ShapleyMonitorCannotNotify
         expr: max without (instance) (shapley_monitor_outbox_messages) > 0

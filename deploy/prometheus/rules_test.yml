@@ -67,3 +67,26 @@ tests:
         exp_alerts:
           - exp_labels: {monitor: m, notifier: n, severity: warning}
             exp_annotations: {summary: Messages about m are not reaching n.}
+
+  - name: a worse version, and monitors that have stopped judging or not yet begun
+    interval: 1m
+    input_series:
+      - series: shapley_monitor_incident_onset_timestamp_seconds{monitor="m",check="c",severity="critical",version="v2"}
+        values: 86400x70
+      - {series: 'shapley_monitor_judging{monitor="stopped"}', values: 0x70}
+      - {series: 'shapley_monitor_judged_until_timestamp_seconds{monitor="stopped",part="inputs"}', values: 5x70}
+      - {series: 'shapley_monitor_judging{monitor="new"}', values: 0x70}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ShapleyMonitorIncident
+        exp_alerts:
+          - exp_labels: {monitor: m, check: c, severity: critical, version: v2}
+            exp_annotations:
+              summary: "m: c finds version v2 worse since 1970-01-02 00:00:00 +0000 UTC"
+              loss_change: ""
+              link: ""
+      - eval_time: 65m
+        alertname: ShapleyMonitorNotJudging
+        exp_alerts:
+          - exp_labels: {monitor: stopped, severity: warning}
+            exp_annotations: {summary: stopped is not judging its new windows. Its dashboard says why.}

@@ -40,7 +40,7 @@ def print_incidents(settings: "Settings", as_json: bool = False) -> None:
         found = find(connection)
     if as_json:
         return print_json([incident.to_json() for incident in found])
-    rows = ([str(i.id), i.monitor, i.severity, i.state, i.sentence] for i in found)
+    rows = ([str(i.id), i.monitor, i.severity, i.state, i.summary] for i in found)
     return print_table(["id", "monitor", "severity", "state", "summary"], rows, "No incidents.")
 
 
@@ -66,7 +66,9 @@ def history(name: Name, as_json: AsJson = False, config: Config = None) -> None:
         rises = {name: value - usual[entry["series"], name] for name, value in entry["contributions"].items()}
         worst = max(rises, key=rises.__getitem__, default=None)
         counts = [entry[key] for key in ("rows", "labelled", "loss")]
-        notes = " ".join([entry["version"] or "", *entry["notes"]]).strip()
+        verdict = entry["verdicts"].get("loss_attribution", "judged")
+        unjudged = [] if verdict == "judged" or entry["notes"] else [f"{verdict[0].upper()}{verdict[1:]}."]
+        notes = " ".join([entry["version"] or "", *entry["notes"], *unjudged]).strip()
         rise = worst and f"{worst} {rises[worst]:+.3g}"
         return [entry["start"][:16].replace("T", " "), *counts, entry["metrics"].get(metric), rise, notes]
 
@@ -148,7 +150,7 @@ def metrics(config: Config = None) -> None:
 
     settings = read_settings(config)
     with store(settings) as db:
-        sys.stdout.buffer.write(scrape(settings, db))
+        sys.stdout.buffer.write(scrape(settings, db, {}))
 
 
 @app.command()

@@ -2,12 +2,21 @@
 
 import json
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, Field, SecretStr, StrictInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
 from monitor.config.crontab import next_run
 from monitor.contracts import Duration, Location, Task, database_url
@@ -96,6 +105,21 @@ class Columns(Strict, frozen=True, coerce_numbers_to_str=True):
         return {*named, self.features, *self.predictions, *self.ignore}
 
 
+class Costs(Strict, frozen=True):
+    false_positive: float = Field(ge=0, allow_inf_nan=False)
+    false_negative: float = Field(ge=0, allow_inf_nan=False)
+
+
+def _holiday(day: object) -> str:
+    try:
+        date.fromisoformat(f"2000-{day}" if len(str(day)) == 5 else str(day))
+    except ValueError:
+        raise ValueError(
+            f'"{day}" is no date; write one such as 2027-11-26, or "12-25" for every year'
+        ) from None
+    return str(day)
+
+
 class MonitorSettings(Strict, frozen=True):
     name: str = Field(pattern=r"^\w[\w.-]{0,99}$")
     task: Task
@@ -117,6 +141,8 @@ class MonitorSettings(Strict, frozen=True):
     threshold: float = Field(0.5, gt=0, lt=1)
     quantile: float = Field(0.5, gt=0, lt=1)
     power: float = Field(1.5, gt=1, lt=2)
+    costs: Costs | None = None
+    holidays: list[Annotated[str, BeforeValidator(_holiday)]] = []
     segments: list[str] = []
     checks: list[CheckSettings] = [CheckSettings(type=name) for name in DEFAULT_CHECKS]
     challengers: dict[str, PluginSettings] = {}
@@ -142,6 +168,8 @@ class MonitorSettings(Strict, frozen=True):
             raise ValueError("with no model, columns.prediction must name the logged prediction")
         if self.labels and self.columns.id is None:
             raise ValueError("labels are joined by id, so columns.id must name a column")
+        if self.costs and self.task != "binary":
+            raise ValueError("costs are of a binary model's decisions; leave them out")
         _require_distinct([check.name or check.type for check in self.checks], "checks")
         return self
 

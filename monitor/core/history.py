@@ -3,13 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from monitor.core.data.inputs import Inputs
 from monitor.core.data.windowing import DAY, Windowing
 from monitor.core.errors import NoVerdict
 from monitor.core.incidents import Finding, Incident
+from monitor.core.stats.calendar import follows_calendar
+from monitor.core.stats.pooling import pool
+from monitor.core.stats.rows import Sample
 from monitor.core.stats.window import MIN_ROWS, Window, of_group
 from monitor.core.status import Status
 
@@ -22,12 +27,39 @@ def memory(windowing: Windowing) -> int:
     return 96 if windowing.size >= DAY else 360
 
 
+class Records(Protocol):
+    """The stored rows behind a history. Reading them is slow, so it is for when there is a suspicion."""
+
+    def sample(self, windows: Sequence[Window], most: int, series: int | None = None) -> Sample:
+        """A seeded sample, in order of time; of one `series`, or of all."""
+
+    def reference(self) -> Sample: ...
+
+    def predict(self, inputs: Inputs, series: np.ndarray) -> np.ndarray:
+        """By each row's own model or, if that is gone, by the newest."""
+
+    def predict_with(self, series: int, table: Any) -> np.ndarray | None:
+        """For another version's rows. None if that model is gone, or cannot score them."""
+
+    def within(self, column: str, value: str) -> "Records": ...
+
+
+@dataclass(frozen=True)
+class Version:
+    """One series' part of a history."""
+
+    id: int
+    name: str
+    first: datetime  # start of its first window
+    windows: Sequence[Window]
+
+
 @dataclass(frozen=True)
 class History:
-    """The last `memory` windows of one series, oldest first; the last one is being judged.
+    """A monitor's last `memory` windows, oldest first; the last one is being judged.
 
-    Windows with no rows are absent. Checks that run on the clock get no `stats`, and perhaps no
-    series.
+    Each window covers all versions that served in it, laid out as `series`, which served most of the
+    last. Windows with no rows are absent. Checks that run on the clock get no `stats` and no series.
     """
 
     series: "Series | None"
@@ -35,16 +67,33 @@ class History:
     windowing: Windowing
     status: Status
     check: str = ""  # the name of the check that is running
-    incidents: Sequence[Incident] = ()  # of all checks on this series: open, recent or accepted
+    incidents: Sequence[Incident] = ()  # of all checks: open, recent or accepted
     segments: Sequence[str] = ()  # the monitor's segment columns
-    changeover: datetime | None = None  # start of the window in which this series followed another
-    shares_traffic: bool = False  # another series has rows in the last window too
+    labels: bool = False  # the windows are those whose labels are in
+    # The reference's windows, as the first version scored them: later ones may have been trained on it.
+    baseline: Sequence[Window] = ()
+    versions: Sequence[Version] = ()  # oldest first
+    original: int = 0  # the first series with this reference and loss
+    groups: Sequence[str] = ()  # columns that say whose rows they are: the version, and the segments
+    records: Records | None = None
+    threshold: float = 0.5  # of a binary model's decisions
+    costs: tuple[float, float] | None = None  # of a false positive and a false negative
 
     @property
     def model(self) -> "Series":
         if self.series is None:
-            raise NoVerdict
+            raise NoVerdict("there is no model yet")
         return self.series
+
+    @property
+    def now(self) -> datetime:
+        """In the data's time."""
+        return self.windows[-1].end
+
+    @cached_property
+    def calendar(self) -> np.ndarray:
+        """Flags for the input columns that follow the calendar."""
+        return follows_calendar([*self.baseline, *self.windows], self.model.profile.bins.listed)
 
     @property
     def check_incidents(self) -> list[Incident]:
@@ -54,11 +103,6 @@ class History:
     def open(self) -> dict[str, Incident]:
         """This check's open incidents, by key."""
         return {incident.key: incident for incident in self.check_incidents if not incident.resolved}
-
-    def is_paged(self) -> bool:
-        """Whether another check has a critical incident open, which a lesser finding would echo."""
-        others = (i for i in self.incidents if i.check != self.check and not i.resolved)
-        return any(one.severity == "critical" and not one.evidence.get("faded") for one in others)
 
     def follow(
         self,
@@ -82,21 +126,40 @@ class History:
 
     def within(self, column: str, value: str) -> "History":
         """The history of one segment."""
-        series = replace(self.model, reference=of_group(self.model.reference, column, value))
-        return replace(self, series=series, windows=of_group(self.windows, column, value))
+        return replace(
+            self,
+            series=replace(self.model, reference=of_group(self.model.reference, column, value)),
+            windows=of_group(self.windows, column, value),
+            baseline=of_group(self.baseline, column, value),
+            versions=(),
+            records=self.records and self.records.within(column, value),
+        )
 
     def usable(self, labels: bool = False) -> list[Window]:
-        """Live windows with enough rows, or labelled rows. No verdict if the last is not one."""
-        windows = [window for window in self.windows if big_enough(window, labels)]
-        if not windows or windows[-1] is not self.windows[-1]:
-            raise NoVerdict
+        """Live windows, with thin ones pooled until they have enough rows, or labelled rows."""
+        windows = thickened(self.windows, labels)
+        if not windows:
+            raise NoVerdict(f"fewer than {MIN_ROWS} {'labels' if labels else 'rows'} so far")
         return windows
 
 
 def big_enough(window: Window, labels: bool) -> bool:
-    if labels:
-        return window.stats.labels.rows >= MIN_ROWS - 0.5
-    return window.rows >= MIN_ROWS
+    return _size(window, labels) >= MIN_ROWS - 0.5
+
+
+def _size(window: Window, labels: bool) -> float:
+    return window.stats.labels.rows * (not window.unusable) if labels else window.rows
+
+
+def thickened(windows: Sequence[Window], labels: bool) -> list[Window]:
+    """Pooled from the newest back, so that the last one is always in."""
+    pools: list[Window] = []
+    end, size = len(windows), 0.0
+    for at in reversed(range(len(windows))):
+        if (size := size + _size(windows[at], labels)) >= MIN_ROWS - 0.5:
+            pools.append(pool(windows[at:end]))
+            end, size = at, 0.0
+    return pools[::-1]
 
 
 def gather(windows: Sequence[Window], value: Callable[[Window], Any]) -> np.ndarray:

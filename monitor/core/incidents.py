@@ -1,4 +1,4 @@
-"""Findings, incidents, and the one function that turns the first into the second."""
+"""Findings, incidents, and how the first become the second."""
 
 import json
 from collections.abc import Sequence
@@ -8,13 +8,26 @@ from typing import Any, Literal
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-Resolution = Literal["recovered", "accepted", "superseded"]
+Resolution = Literal["recovered", "accepted", "superseded", "withdrawn"]
+Cause = Literal["input", "outcome", "model"]
 
 
 @dataclass(frozen=True)
 class Culprit:
     feature: str
-    loss_change: float | None = None  # rise in its mean contribution to the loss, if labels show one
+    loss_change: float | None = None  # what undoing its fault would save of the mean loss
+    diagnosis: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Impact:
+    """What a fault has done to the served predictions since its onset."""
+
+    loss_change: float | None = None
+    estimated: bool = False  # with no labels
+    wrong_decisions: int | None = None
+    cost: float | None = None
+    where: Sequence[dict[str, Any]] = ()  # conditions that the rows which bear the harm all meet
 
 
 @dataclass(frozen=True)
@@ -28,34 +41,35 @@ class Finding:
     culprits: Sequence[Culprit] = ()  # most likely first
     segment: str | None = None
     evidence: dict[str, Any] = field(default_factory=dict)  # JSON values
+    # It may be a mere sign of a fault that has an incident. It is then listed there, and sends nothing.
+    symptom: bool = False
 
     @property
     def feature(self) -> str:
         return self.culprits[0].feature if self.culprits else ""
 
-    @property
-    def loss_change(self) -> float | None:
-        return self.culprits[0].loss_change if self.culprits else None
-
-    def checked(self) -> "Finding":
-        """As it will be stored. Raises, while the check is running, if it could not be."""
+    def checked(self) -> Any:
+        """As it will be stored. Raises, inside the check's own turn, if it could not be."""
         if self.severity not in SEVERITIES or self.onset.tzinfo is None:
             raise ValueError("a finding needs a known severity, and an onset with a time zone")
         plain = [self.evidence, [vars(culprit) for culprit in self.culprits]]
         text = json.dumps(plain, default=lambda value: value.tolist())
         evidence, culprits = json.loads(text, parse_constant=lambda name: None)
-        return replace(self, evidence=evidence, culprits=[Culprit(**fields) for fields in culprits])
+        return replace(self, evidence=evidence, culprits=[Culprit(**culprit) for culprit in culprits])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Incident(Finding):
-    id: int = 0  # until it is stored
-    monitor: str
-    series_id: int | None
-    version: str | None = None  # of that series; set once it is stored
-    check: str
     detected: datetime  # end of the window that raised it
     last_seen: datetime
+    id: int = 0  # until it is stored
+    monitor: str = ""
+    check: str = ""
+    series_id: int | None = None  # that served when it was raised; None for checks that go by the clock
+    version: str | None = None
+    cause: Cause | None = None  # only a fault has one
+    impact: Impact = Impact()
+    symptoms: dict[str, str] = field(default_factory=dict)  # summaries of other checks' findings, by key
     resolved: datetime | None = None
     resolution: Resolution | None = None
     acknowledged: datetime | None = None
@@ -66,25 +80,63 @@ class Incident(Finding):
         return "resolved" if self.resolved else "open"
 
     @property
-    def sentence(self) -> str:
-        return f"Version {self.version}: {self.summary}" if self.version else self.summary
+    def loss_change(self) -> float | None:
+        return self.impact.loss_change if self.cause or not self.culprits else self.culprits[0].loss_change
+
+    @property
+    def headline(self) -> str:
+        if self.cause == "input":
+            return f"{self.feature} {'broke' if self.resolved else 'is broken'}"
+        if self.cause == "model":
+            return f"Version {self.version} is worse" if self.version else "The new model is worse"
+        if self.cause == "outcome":
+            return "The outcomes have changed"
+        return self.check.replace("_", " ").capitalize() + (self.feature and f": {self.feature}")
 
     def is_silenced(self, time: datetime) -> bool:
         return self.silenced_until is not None and time < self.silenced_until
 
     def as_finding(self) -> Finding:
-        """For a check that has nothing new to say and wants the incident kept open."""
+        """For a check that has nothing new to report and wants the incident kept open."""
         return Finding(**{name: getattr(self, name) for name in Finding.__dataclass_fields__})
+
+    def as_of(self, now: datetime) -> "Incident":
+        """Open, if it ended later. Labels are judged behind the newest rows."""
+        return replace(self, resolved=None, resolution=None) if now < self.end_in_data else self
+
+    @property
+    def end_in_data(self) -> datetime:
+        # People accept by the clock, which can be far ahead of the data.
+        return self.resolved if self.resolved and self.resolution != "accepted" else self.last_seen
 
     def to_json(self) -> dict[str, Any]:
         times = ("onset", "detected", "resolved", "acknowledged", "silenced_until")
-        plain = ("id", "monitor", "check", "severity", "state", "version", "segment", "summary", "resolution")
+        plain = (
+            "id",
+            "monitor",
+            "check",
+            "severity",
+            "state",
+            "version",
+            "segment",
+            "summary",
+            "resolution",
+            "cause",
+        )
         return {
             **{name: getattr(self, name) for name in plain},
             **{name: (time := getattr(self, name)) and time.isoformat() for name in times},
+            **vars(self.impact),
+            "loss_change": self.loss_change,
+            "where": list(self.impact.where),
             "culprits": [vars(culprit) for culprit in self.culprits],
+            "symptoms": list(self.symptoms.values()),
             "evidence": self.evidence,
         }
+
+
+def graver(first: Severity, second: Severity) -> Severity:
+    return max(first, second, key=SEVERITIES.index)
 
 
 def is_past(incidents: Sequence[Incident], check: str, now: datetime) -> bool:
@@ -93,43 +145,46 @@ def is_past(incidents: Sequence[Incident], check: str, now: datetime) -> bool:
     Windows are judged again when late data changes them.
     """
     return any(
-        now < incident.last_seen if not incident.resolved else incident.onset < now <= _end_in_data(incident)
+        incident.onset < now <= incident.end_in_data if incident.resolved else now < incident.last_seen
         for incident in incidents
         if incident.check == check
     )
 
 
-def _end_in_data(incident: Incident) -> datetime:
-    # People accept by the clock, which can be far ahead of the data.
-    recovered = incident.resolution == "recovered"
-    return incident.resolved if recovered and incident.resolved else incident.last_seen
-
-
 def advance(
-    incidents: Sequence[Incident],
-    findings: Sequence[Finding],
-    now: datetime,
-    *,
-    monitor: str,
-    series_id: int | None,
-    check: str,
+    incidents: Sequence[Incident], findings: Sequence[Finding], now: datetime, **origin: Any
 ) -> list[Incident]:
-    """All `incidents` of a series, after one check reported `findings` as of `now`."""
+    """All `incidents`, after one check reported `findings` as of `now`. `origin` names the `check`."""
     unmatched = {finding.key: finding for finding in findings}
     result = []
     for incident in incidents:
-        if incident.check == check and not incident.resolved:
+        if incident.check == origin["check"] and not incident.resolved:
             finding = unmatched.pop(incident.key, None)
             if finding is None:
                 incident = replace(incident, resolved=now, resolution="recovered")
             else:
-                # Receivers know an alert by its labels, of which severity is one.
-                fields: dict[str, Any] = vars(finding) | {"severity": incident.severity, "last_seen": now}
+                severity = graver(incident.severity, finding.severity)
+                fields: dict[str, Any] = vars(finding) | {"severity": severity, "last_seen": now}
                 incident = replace(incident, **fields)
         result.append(incident)
-    where: dict[str, Any] = {"monitor": monitor, "series_id": series_id, "check": check}
-    opened = [Incident(**vars(f), **where, detected=now, last_seen=now) for f in unmatched.values()]
-    return result + opened
+    return result + [Incident(**vars(f), **origin, detected=now, last_seen=now) for f in unmatched.values()]
+
+
+def revise(incidents: Sequence[Incident], changed: Sequence[Incident], **origin: Any) -> list[Incident]:
+    """All `incidents`, after a stateful check gave those that it `changed`, whether open or ended."""
+    unmatched = {incident.key: incident for incident in changed}
+    result = []
+    for old in incidents:
+        new = unmatched.pop(old.key, None) if old.check == origin["check"] else None
+        if new and old.resolution != "accepted":
+            kept = "id", "monitor", "check", "series_id", "symptoms", "acknowledged", "silenced_until"
+            fields = {name: getattr(old, name) for name in kept}
+            old = replace(
+                new, **fields, version=new.version or old.version, detected=min(old.detected, new.detected)
+            )
+        result.append(old)
+    version = origin.pop("version", None)
+    return result + [replace(new, **origin, version=new.version or version) for new in unmatched.values()]
 
 
 def not_accepted(

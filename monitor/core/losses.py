@@ -56,6 +56,11 @@ class Loss:
         return self.link in ("logit", "softmax", "probability")
 
     @property
+    def definition(self) -> tuple[str, float, float]:
+        """What it is for predictions, whichever link the model has."""
+        return self.name, self.quantile, self.power
+
+    @property
     def title(self) -> str:
         return self.name.replace("_", " ")
 

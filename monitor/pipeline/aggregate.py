@@ -20,7 +20,7 @@ from monitor.core.stats.summary import summarise
 from monitor.core.stats.window import Window
 from monitor.pipeline import Progress
 from monitor.runtime.scoring import row_budget
-from monitor.store import chunks, incidents, windows
+from monitor.store import chunks, verdicts, windows
 from monitor.store import series as stored
 from monitor.store.chunks import LABELS, Chunk
 from monitor.store.joining import concatenate, current_labels, join
@@ -40,10 +40,10 @@ def aggregate(
     store: MonitorStore,
     settings: MonitorSettings,
     group_columns: Sequence[str],
-    label_free: Sequence[str],
+    use_labels: Sequence[str],
     threads: int,
 ) -> Progress:
-    """`label_free` names the checks that need not run again when labels come."""
+    """`use_labels` names the checks that run on closed windows, and again as their labels come."""
     with store.read() as connection:
         dirty = deque(chunks.dirty(connection, store.id))
     with ThreadPoolExecutor(threads) as pool:
@@ -64,7 +64,7 @@ def aggregate(
             with store.write() as connection:
                 all_series = stored.ids(connection, store.id)
                 for key, loaded, summaries in results:
-                    _save(connection, key, summaries, all_series, label_free)
+                    _save(connection, store.id, key, summaries, all_series, use_labels)
                     chunks.mark_clean(connection, store.id, key)
                     _compact(connection, store.id, loaded)
             yield rows
@@ -85,6 +85,7 @@ def _summaries(
         rows = join(loaded, series, settings.columns)
         rows = _within_budget(rows, row_budget(series, settings.explain_rows))
         window = summarise(rows, series, start, end, settings.threshold, group_columns, duplicates)
+        duplicates = 0  # They are the window's, so one series holds them.
         summaries.append((series, window, from_micros(rows.time.max())))
     return summaries
 
@@ -99,19 +100,20 @@ def _within_budget(rows: Rows, budget: int | None) -> Rows:
 
 def _save(
     connection: Connection,
+    monitor: int,
     key: int,
     summaries: list[Summary],
     all_series: list[int],
-    label_free: Sequence[str],
+    use_labels: Sequence[str],
 ) -> None:
     before = windows.remove(connection, all_series, from_key(key))
     for series, window, last_row in summaries:
         windows.save(connection, series.id, series.names, window, last_row)
         old = before.get(series.id)
         if not old or window.rows > REJUDGE_GROWTH * old.rows:
-            incidents.rewind(connection, series.id, window.start)
+            verdicts.rewind(connection, monitor, window.start, rows_too=True)
         elif window.labelled > REJUDGE_GROWTH * old.labelled:
-            incidents.rewind(connection, series.id, window.start, keep=label_free)
+            verdicts.rewind(connection, monitor, window.start, rows_too=False, also=use_labels)
 
 
 def _compact(connection: Connection, monitor: int, loaded: Sequence[Chunk]) -> None:

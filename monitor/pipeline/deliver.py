@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from sqlalchemy import Row
 from monitor.contracts import Attachment, DeliveryError, Message, Notifier
 from monitor.core.errors import describe
 from monitor.core.incidents import Incident
+from monitor.reports import records
 from monitor.runtime.timeouts import in_background
 from monitor.store import incidents, outbox
 from monitor.store.database import Database
@@ -72,22 +74,41 @@ def _about_incident(db: Database, row: Row[Any], url: str) -> Message | None:
         with db.write() as connection:
             outbox.change(connection, row.id, due=None)
         return None
-    return compose(row.event, row.message_id, incident, row.content["feature"], url)
+    message = compose(row.event, row.message_id, incident, url, row.content["labels"])
+    if row.event == "opened":
+        return replace(message, replaces=row.content.get("replaces", {}))
+    with db.read() as connection:
+        return replace(
+            message, text=f"{message.text} {records.latest_loss(connection, row.monitor_id)}".strip()
+        )
 
 
 def compose(
-    event: Literal["opened", "resolved"], message_id: str, incident: Incident, feature: str, url: str
+    event: Literal["opened", "resolved"],
+    message_id: str,
+    incident: Incident,
+    url: str,
+    labels: Mapping[str, str],
 ) -> Message:
-    subject = f'"{incident.feature}"' if incident.feature else incident.check.replace("_", " ")
+    subjects = {
+        "outcome": "the outcomes have changed",
+        "model": f"version {incident.version or 'in use'} is worse",
+    }
+    subject = (
+        f'"{incident.feature}"'
+        if incident.feature
+        else subjects.get(incident.cause or "") or incident.check.replace("_", " ")
+    )
     if incident.segment:
         subject += f" in {incident.segment}"
-    if event == "opened":
-        title = f"[{incident.severity}] {incident.monitor}: {subject}"
-        text = incident.sentence
-    else:
-        title = f"[resolved] {incident.monitor}: {subject}"
-        text = f"{str(incident.resolution).title()}: {incident.sentence}"
-    return Message(event, message_id, title, text, f"{url}/incidents/{incident.id}", incident, feature)
+    title, text = f"[{incident.severity}] {incident.monitor}: {subject}", incident.summary
+    if event == "resolved":
+        title, text = (
+            f"[resolved] {incident.monitor}: {subject}",
+            f"{str(incident.resolution).title()}: {text}",
+        )
+    link = f"{url}/incidents/{incident.id}"
+    return Message(event, message_id, title, text, link, incident, labels["feature"], labels=labels)
 
 
 def send_now(notifier: Notifier, message: Message) -> None:

@@ -56,11 +56,9 @@ def poll(
         turn.run("explain", explain, job.models, executor)
         if "labels" in job.sources:
             turn.run("labels", ingest, job.models, "labels", job.sources["labels"])
-        turn.run(
-            "aggregate", aggregate, settings, job.group_columns, checks.working("rows"), executor.threads
-        )
+        turn.run("aggregate", aggregate, settings, job.group_columns, checks.named("both"), executor.threads)
         if "aggregate" not in turn.errors:  # Windows that are out of date must not be judged.
-            turn.run("evaluate", evaluate, checks)
+            turn.run("evaluate", evaluate, checks, job.models)
         turn.run("prune", prune, settings)
     turn.run("watch", watch_clock, CheckRunner(settings, job.checks))
     turn.run("announce", announce, routes)

@@ -13,7 +13,7 @@ from monitor.core.errors import InputError
 from monitor.core.stats.series import Series
 from monitor.runtime.model_setup import same_outputs
 from monitor.runtime.models import Loaded, Models
-from monitor.store import chunks, ids, incidents, monitors, windows
+from monitor.store import chunks, ids, incidents, monitors, verdicts, windows
 from monitor.store import series as stored
 from monitor.store.chunks import LABELS, PREDICTIONS, Chunk
 from monitor.store.joining import current_labels
@@ -40,7 +40,7 @@ def rebuild(store: MonitorStore, models: Models, reread: bool) -> None:
             if loaded and _same_model(connection, store.id, old, loaded):
                 chunks.unexplain(connection, store.id, old.id)
                 incidents.move(connection, old.id, loaded.series.id)
-            incidents.set_judged(connection, old.id, {})
+        verdicts.set_progress(connection, store.id, {})
         for key in chunks.windows(connection, store.id):
             chunks.mark_dirty(connection, store.id, key)
         if reread:

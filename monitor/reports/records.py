@@ -4,14 +4,16 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
 from monitor.config.settings import MonitorSettings
+from monitor.core.blocks import show
 from monitor.core.data.windowing import WARM_UP, Windowing
 from monitor.core.errors import InputError
 from monitor.core.incidents import Incident
-from monitor.store import inbox, incidents, monitors, outbox
+from monitor.store import inbox, incidents, monitors, outbox, verdicts
 
 if TYPE_CHECKING:
     from monitor.core.stats.window import Window
@@ -37,21 +39,31 @@ def history_entries(
     found = [(window, span) for span in spans for window in windows.load(connection, span.id, since, until)]
     found.sort(key=lambda pair: (pair[0].start, pair[1].id))
 
-    entries = [_entry(*first, windowing) for first in found[:1]]
+    said = verdicts.load(connection, status.id, since, until) if status else {}
+    passes = verdicts.progress(connection, status.id).get(status.id, {}) if status else {}
+    warm = min((span.first for span in spans), default=datetime.now(UTC)) + (WARM_UP - 0.5) * windowing.size
+
+    def entry(window: "Window", span: "Span") -> dict[str, Any]:
+        notes = [*window.notes, "Warming up."] if window.rows and window.end < warm else window.notes
+        return _entry(window, span, windowing) | {
+            "notes": notes,
+            "verdicts": _verdicts(window, said.get(window.start, {}), passes),
+        }
+
+    entries = [entry(*first) for first in found[:1]]
     for (previous, earlier), (window, span) in pairwise(found):
         start = previous.end
         if window.start - start <= MAX_EMPTY_WINDOWS * windowing.size:
             while start < window.start:
                 empty = Window(start, windowing.end_of(start), 0, notes=["No data."])
-                entries.append(_entry(empty, earlier, windowing))
+                entries.append(entry(empty, earlier))
                 start = empty.end
-        entries.append(_entry(window, span, windowing))
+        entries.append(entry(window, span))
     return entries
 
 
 def _entry(window: "Window", span: "Span", windowing: Windowing) -> dict[str, Any]:
     values = window.contributions
-    warming = window.rows > 0 and window.end - span.first < (WARM_UP - 0.5) * windowing.size
     return {
         "start": window.start.astimezone(windowing.zone).isoformat(),
         "end": window.end.astimezone(windowing.zone).isoformat(),
@@ -60,8 +72,60 @@ def _entry(window: "Window", span: "Span", windowing: Windowing) -> dict[str, An
         "metrics": window.metrics,
         "series": span.id,
         "version": span.version or None,
-        "notes": [*window.notes, "Warming up."] if warming else window.notes,
     }
+
+
+def _verdicts(
+    window: "Window", said: dict[str, str], passes: dict[verdicts.Pass, verdicts.Progress]
+) -> dict[str, str]:
+    """By check: `judged`, or why not."""
+    found = {}
+    for (check, _), (seen, _) in passes.items():
+        # Releases before verdicts were stored have left none.
+        absent = (
+            "no rows"
+            if not window.rows
+            else "not recorded"
+            if window.end <= seen
+            else "the window is still open"
+        )
+        found[check] = said.get(check, absent)
+        if found[check].endswith(verdicts.WAITING) and window.unusable:
+            found[check] += f": {window.unusable:,} are unusable"
+        elif found[check].endswith(verdicts.WAITING) and window.labelled:
+            found[check] += f": {window.labelled / window.rows:.0%} are in"
+    return dict(sorted(found.items()))
+
+
+def version_verdicts(connection: Connection, settings: MonitorSettings) -> list[dict[str, Any]]:
+    from monitor.core.detection.state import State
+    from monitor.core.detection.versions import verdict
+    from monitor.store import formats
+
+    status = monitors.find(connection, settings.name)
+    stored = status and verdicts.states(connection, status.id).get("loss_attribution")
+    shown = "version", "against", "method", "loss", "change", "low", "high", "rows"
+    return [
+        {name: getattr(one, name) for name in shown}
+        | {"first": one.first.astimezone(settings.windowing.zone).isoformat(), "verdict": verdict(one)}
+        for one in (formats.read(State, stored).comparisons.values() if stored else ())
+    ]
+
+
+def latest_loss(connection: Connection, monitor: int) -> str:
+    """A sentence with the newest loss that has been judged, if there is one."""
+    from monitor.core.stats.pooling import pool
+    from monitor.store import windows
+
+    status, spans = monitors.get(connection, monitor), windows.spans(connection, monitor)
+    until = monitors.judging(status, verdicts.progress(connection, monitor).get(monitor, {})).loss
+    found = windows.of_monitor(connection, spans, until=until, last=1, stats=True) if until else {}
+    for start, parts in found.items():
+        day = start.astimezone(ZoneInfo(status.windowing.split()[1]))
+        if (window := pool(list(parts.values()))).labelled:
+            loss = show(window.stats.labels.served_loss)
+            return f"The loss is now {loss}, in the window of {day:%Y-%m-%d %H:%M}."
+    return ""
 
 
 def rejected_rows(connection: Connection, name: str, most: int) -> list[dict[str, Any]]:

@@ -9,8 +9,8 @@ from monitor.config.settings import MonitorSettings, PluginSettings
 from monitor.contracts import Check, Source
 from monitor.runtime.models import Models
 
-# Not left to the settings: if it fires, every other figure is in doubt.
-ALWAYS_CHECKED = "model_mismatch"
+# Not left to the settings: if one of these fires, every other verdict is in doubt.
+ALWAYS_CHECKED = ("model_mismatch", "judging")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Job:
 
         streams = {name: getattr(settings, name) for name in ("predictions", "labels", "reference")}
         sources = {name: plugin("sources", name, chosen) for name, chosen in streams.items() if chosen}
-        listed = {ALWAYS_CHECKED: PluginSettings(type=ALWAYS_CHECKED)}
+        listed = {name: PluginSettings(type=name) for name in ALWAYS_CHECKED}
         listed |= {check.name or check.type: check for check in settings.checks}
         checks = {name: plugin("checks", f"check {name}", chosen) for name, chosen in listed.items()}
         for name, challenger in settings.challengers.items():

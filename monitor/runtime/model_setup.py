@@ -26,16 +26,21 @@ from monitor.core.data.values import distinct, with_names
 from monitor.core.data.windowing import DAY, from_key
 from monitor.core.errors import InputError
 from monitor.core.jit import usable_cores
+from monitor.core.losses import predict
 from monitor.core.model import Model
+from monitor.core.stats.calendar import count_changes, is_calendar
+from monitor.core.stats.metrics import per_class
 from monitor.core.stats.rows import Rows
-from monitor.core.stats.series import Card, Series, fit_profile, sample_size
+from monitor.core.stats.series import Card, Series, fit_profile, one_number, sample_size
 from monitor.core.stats.summary import summarise
 from monitor.core.stats.window import MIN_ROWS, Window
+from monitor.core.stats.witnesses import WITNESSED, Witnesses, fit_witnesses
 from monitor.runtime.scoring import SAMPLED_ROWS, score
 from monitor.store.joining import rows_of
 from monitor.store.series import Sample
 
-REFERENCE_WINDOWS = 60
+DAY_MICROS = 86_400_000_000
+REFERENCE_WINDOWS, MIN_TIMES = 60, 6
 # The settings that give a series' figures their meaning.
 DEFINING = {"task", "loss", "quantile", "power", "positive_label", "classes", "feature_groups"}
 DEFINING |= {"background_rows", "threshold"}
@@ -72,16 +77,26 @@ class ModelSetup:
         baseline = replace(attributor.baseline, surrogate=bool(self.logged))
         profile, owner = fit_profile(rows, baseline), attributor.feature_of_column
         series = Series(attributor.features, names, owner, self.labels, baseline, profile, card)
+        rows_by_time = _in_order_of_time(rows)
+        series = replace(series, witnesses=self._witnesses(rows_by_time, series))
         kept = np.flatnonzero(rows.has_shap)
         kept = kept[sample(len(kept), sample_size(series))]
-        return replace(series, reference=self._windows(rows, series)), (kept, explained[kept])
+        return replace(series, reference=self._windows(rows_by_time, series)), (kept, explained[kept])
+
+    def _witnesses(self, rows: Rows, series: Series) -> Witnesses:
+        """For the columns that move the output most. Versions with the same ones share them."""
+        size = np.abs(one_number(rows.explained.shap[rows.has_shap])).mean(axis=0)[series.feature_of_column]
+        columns = sorted(np.argsort(-size, kind="stable")[:WITNESSED].tolist())
+        matrix, days = rows.inputs.matrix, np.count_nonzero(np.unique(rows.time // DAY_MICROS))
+        calendar = is_calendar(count_changes(matrix), days, matrix, series.profile.bins.listed)
+        learn = partial(fit_witnesses, rows.inputs, rows.time, columns, np.flatnonzero(calendar).tolist())
+        return _shared((self.fingerprint, rows.time.tobytes(), *columns), learn)
 
     def _windows(self, rows: Rows, series: Series) -> list[Window]:
         """The reference by its own times, so that it shows how windows differ; else in equal parts."""
-        windowing, timed = self.settings.windowing, rows.time != NO_TIME
-        keys = np.full(len(rows), -1)
-        keys[timed] = windowing.keys(rows.time[timed])
-        starts, sizes = np.unique(keys[timed], return_counts=True)
+        windowing = self.settings.windowing
+        keys = windowing.keys(rows.time)
+        starts, sizes = np.unique(keys, return_counts=True)
         if np.count_nonzero(sizes >= MIN_ROWS) < 6:
             parts = int(np.clip(len(rows) // 100, 1, 14))
             step = int(min(windowing.size, DAY).total_seconds())
@@ -92,6 +107,16 @@ class ModelSetup:
             span = (start := from_key(int(key))), windowing.end_of(start)
             windows.append(summarise(rows[keys == key], series, *span, threshold, self.group_columns))
         return windows
+
+
+def _in_order_of_time(rows: Rows) -> Rows:
+    """If they have next to no times, their positions stand in, as microseconds of 1970."""
+    timed = np.flatnonzero(rows.time != NO_TIME)
+    if len(np.unique(rows.time[timed])) >= MIN_TIMES and 2 * len(timed) > len(rows):
+        return rows[timed[np.argsort(rows.time[timed], kind="stable")]]
+    return replace(
+        rows, table=rows.table.drop_columns(TIME).append_column(TIME, pa.array(np.arange(len(rows))))
+    )
 
 
 def same_outputs(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -134,7 +159,9 @@ def set_up(
     model: Model | None,
     reference: pa.Table,
     where: str,
+    logs: pa.Table | None = None,
 ) -> ModelSetup:
+    """With no `model`, a surrogate is fitted to the predictions in `logs`, or else in the reference."""
     features = features_of(model, reference, settings, where)
     names = [feature.name for feature in features]
     reference = with_names(reference, names)
@@ -142,7 +169,7 @@ def set_up(
     digest = hashlib.sha256(settings.model_dump_json(include=DEFINING).encode())
     digest.update(repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes())
     fingerprint = digest.hexdigest()
-    make = partial(_set_up, settings, group_columns, model, reference, inputs, fingerprint, where)
+    make = partial(_set_up, settings, group_columns, model, reference, inputs, fingerprint, where, logs)
     if model is None:
         return make()
     digest.update(repr([reference[LABEL].to_pylist(), settings.columns, list(group_columns)]).encode())
@@ -158,11 +185,22 @@ def _set_up(
     inputs: Inputs,
     fingerprint: str,
     where: str,
+    logs: pa.Table | None,
 ) -> ModelSetup:
     model, fidelity = loaded, None
     logged = tuple(settings.columns.predictions) if model is None else ()
     if model is None:
-        model, fidelity = _surrogate(settings, reference, inputs, where)
+        logs = reference if logs is None else logs
+        model, fidelity = _surrogate(settings, logs, encode(inputs.features, logs), where)
+        if logged[0] not in reference.column_names:
+            predicted = predict(model.link, model.output(inputs))
+            columns = (
+                [pa.array(list(predicted))]
+                if predicted.shape[1] > len(logged)
+                else per_class(predicted).T[-len(logged) :]
+            )
+            for name, column in zip(logged, columns, strict=True):
+                reference = reference.append_column(name, pa.array(column))
     background = _background(model, inputs, settings.background_rows)
     options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
     oriented, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)

@@ -8,22 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from monitor.config.loading import build
 from monitor.config.settings import VERSION, MonitorSettings, PluginSettings
 from monitor.contracts import ModelLoader, Source
 from monitor.core.attribution.attributor import Attributor
 from monitor.core.data.inputs import Feature
 from monitor.core.errors import InputError, NotApplicable, describe
+from monitor.core.history import memory
 from monitor.core.model import Model
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import MIN_ROWS
 from monitor.runtime.model_setup import ModelSetup, load_model, same_outputs, set_up
-from monitor.runtime.reference import first_windows, read_reference
+from monitor.runtime.reference import first_windows, read_reference, with_new_features
 from monitor.store import chunks, incidents
 from monitor.store import series as stored
 from monitor.store.monitor_store import MonitorStore
 
-MAX_LOADED_VERSIONS = 4
+MAX_LOADED_VERSIONS, MAX_EARLIER_MODELS = 4, 12
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ class Models:
     group_columns: Sequence[str]
     last_loaded: Model | None = None
     loaded: dict[str, Loaded] = field(default_factory=dict)  # by version; "" without a version column
+    earlier: dict[int, Attributor] = field(default_factory=dict)  # by series; they only score, so are light
 
     def prepare(self, store: MonitorStore) -> None:
         """Load what can be loaded before any row is read, so that faults in it come first."""
@@ -50,6 +54,15 @@ class Models:
             self.serving(store, "")
         elif self.loader and not self.settings.model_per_version:
             self.last_loaded = load_model(self.loader, self.loader.revision(), self.settings.task)
+        if self.settings.columns.version and not (self.reference and self.loader):
+            # A version that has stopped would otherwise keep its provisional series for good.
+            with store.read() as connection:
+                recent = stored.ids(connection, store.id)[:MAX_LOADED_VERSIONS]
+                versions = [
+                    s.version for s in (store.series(connection, at) for at in recent) if s.provisional
+                ]
+            for version in versions:
+                self.serving(store, version)
 
     def serving(self, store: MonitorStore, version: str) -> Loaded | None:
         """The model for a version's new rows. None while there is no reference, nor a row to make one."""
@@ -59,14 +72,10 @@ class Models:
         if current and current.revision == revision and not self._outgrown(store, current.series):
             return current
         model = self.last_loaded = load_model(loader, revision, self.settings.task) if loader else None
-        source = None if model is None and self.settings.model_per_version else self.reference
-        if source:
-            setup, final = self._on_reference(store, source, model), True
-        elif found := self._on_first_windows(store, model, version):
-            setup, final = found
-        else:
+        if not (found := self._set_up(store, model, version)):
             return None
-        series = self._series(store, setup, version, final, has_reference=bool(source))
+        setup, final = found
+        series = self._series(store, setup, version, final)
         self.loaded = dict(list(self.loaded.items())[1 - MAX_LOADED_VERSIONS :])
         self.loaded[version] = Loaded(revision, setup, series)
         return self.loaded[version]
@@ -76,9 +85,12 @@ class Models:
         current = self.loaded.get(series.version)
         if current and current.series.id == series.id:
             return current.setup.attributor
-        attributor = self.beside(store, series, self.loader_for(series.version))
+        attributor = self.earlier.get(series.id) or self.beside(
+            store, series, self.loader_for(series.version)
+        )
         if not same_outputs(attributor.baseline.background, series.baseline.background):
             raise NotApplicable("This needs the model that served these rows, which has been replaced.")
+        self.earlier = dict(list(self.earlier.items())[1 - MAX_EARLIER_MODELS :]) | {series.id: attributor}
         return attributor
 
     def beside(self, store: MonitorStore, series: Series, loader: ModelLoader | None) -> Attributor:
@@ -86,7 +98,8 @@ class Models:
         model = load_model(loader, loader.revision(), self.settings.task) if loader else None
         with store.read() as connection:
             reference = stored.reference_rows(connection, series.id)
-        return set_up(self.settings, self.group_columns, model, reference, "The reference").attributor
+        logs = self._logs(store, series.version)[0] if model is None else None
+        return set_up(self.settings, self.group_columns, model, reference, "The reference", logs).attributor
 
     def loader_for(self, version: str) -> ModelLoader | None:
         template = self.settings.model
@@ -99,51 +112,77 @@ class Models:
         where = f'Monitor "{self.settings.name}", model'
         return build("models", PluginSettings(type=template.type, **options), self.folder, where)
 
-    def _on_reference(self, store: MonitorStore, source: Source, model: Model | None) -> ModelSetup:
-        try:
-            table = read_reference(store, self.settings, source, _named_features(model))
-        except Exception as error:
-            # A topic expires, and a folder gets tidied. The monitor has its own copy.
-            with store.read() as connection:
-                earlier = stored.ids(connection, store.id)
-                if not earlier:
-                    raise
-                table = stored.reference_rows(connection, earlier[0])
-            log.warning("%s: using the stored reference. %s", self.settings.name, describe(error))
-        return set_up(self.settings, self.group_columns, model, table, "The reference")
-
-    def _on_first_windows(
+    def _set_up(
         self, store: MonitorStore, model: Model | None, version: str
     ) -> tuple[ModelSetup, bool] | None:
-        with store.read() as connection:
-            final = next(
-                (s for s in store.all_series(connection, version=version) if not s.provisional), None
-            )
-            table = stored.reference_rows(connection, final.id) if final else None
-        table, is_final = (table, True) if final else first_windows(store, self.settings, version)
-        if table is None or (model is None and len(table) < MIN_ROWS):
+        """And whether it is final. None while there are no rows to set it up on."""
+        table, final = self._reference(store, model, version)
+        logs, logs_final = self._logs(store, version)
+        if table is None or (model is None and len(table if logs is None else logs) < MIN_ROWS):
             return None
-        return set_up(self.settings, self.group_columns, model, table, "The first windows"), is_final
+        table = with_new_features(store, table, [feature.name for feature in _named_features(model)], version)
+        where = "The reference" if self.reference else "The first windows"
+        return set_up(self.settings, self.group_columns, model, table, where, logs), final and logs_final
+
+    def _reference(
+        self, store: MonitorStore, model: Model | None, version: str
+    ) -> tuple[pa.Table | None, bool]:
+        """One for all versions, so that a new one cannot take an open fault for normal."""
+        with store.read() as connection:
+            earlier = [*stored.ids(connection, store.id, version=version), *stored.ids(connection, store.id)]
+            copy = next((at for at in earlier if not store.series(connection, at).provisional), None)
+        if self.reference:
+            features = _named_features(model)
+            try:
+                return read_reference(
+                    store, self.settings, self.reference, features, required=not earlier
+                ), True
+            except Exception as error:
+                if copy is None:
+                    raise
+                # A topic expires, and a folder gets tidied. The monitor has its own copy.
+                log.warning("%s: using the stored reference. %s", self.settings.name, describe(error))
+        if copy is None:
+            return first_windows(store, self.settings)
+        with store.read() as connection:
+            return stored.reference_rows(connection, copy), True
+
+    def _logs(self, store: MonitorStore, version: str) -> tuple[pa.Table | None, bool]:
+        """The rows that a version's own surrogate is fitted to, and whether they are final."""
+        if self.loader or not self.settings.model_per_version:
+            return None, True
+        return first_windows(store, self.settings, version)
 
     def _outgrown(self, store: MonitorStore, series: Series) -> bool:
         """A provisional series is made again when it could be final, or its rows have doubled."""
         if not series.provisional:
             return False
-        table, final = first_windows(store, self.settings, series.version)
-        return final or len(table or ()) >= 2 * series.card.reference_rows
+        table, final = (None, True) if self.reference else first_windows(store, self.settings)
+        return (final and self._logs(store, series.version)[1]) or len(
+            table or ()
+        ) >= 2 * series.card.reference_rows
 
-    def _series(
-        self, store: MonitorStore, setup: ModelSetup, version: str, final: bool, has_reference: bool
-    ) -> Series:
+    def _series(self, store: MonitorStore, setup: ModelSetup, version: str, final: bool) -> Series:
         background = setup.attributor.baseline.background
         with store.read() as connection:
-            for series in store.all_series(connection, version=version, fingerprint=setup.fingerprint):
-                if same_outputs(background, series.baseline.background) and series.provisional != final:
-                    return series
+            alike = store.all_series(connection, version=version, fingerprint=setup.fingerprint)
+        found = next(
+            (s for s in alike if same_outputs(background, s.baseline.background) and s.provisional != final),
+            None,
+        )
+        if found and found.witnesses.codings:
+            return found
         series, explained = setup.new_series
-        # The first windows are in the history already.
-        windows = series.reference if has_reference else []
+        windows = series.reference if self.reference else []  # The first windows are in the history already.
         series = replace(series, version=version, provisional=not final, reference=windows)
+        if found:  # 0.1.0 stored no witnesses. The windows that checks see are measured again with them.
+            with store.write() as connection:
+                store.rewrite(connection, series := replace(series, id=found.id))
+                for size in chunks.sizes(connection, store.id, series_id=found.id)[
+                    -memory(self.settings.windowing) :
+                ]:
+                    chunks.mark_dirty(connection, store.id, size.window)
+            return series
         with store.write() as connection:
             earlier = store.all_series(connection, version=version)
             new_id = stored.add(connection, store.id, series, setup.fingerprint, setup.reference, explained)

@@ -1,6 +1,9 @@
 """The reference: a seeded sample of a good period, from its source or from the first windows."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +14,12 @@ from monitor.core.data.inputs import Feature
 from monitor.core.data.samples import sample_by_id
 from monitor.core.data.tables import ID, LABEL, TIME
 from monitor.core.data.times import NO_TIME, read_times
-from monitor.core.data.values import as_text, stack
+from monitor.core.data.values import as_text, stack, with_names
 from monitor.core.errors import InputError
 from monitor.runtime.reading import SOURCE_SECONDS, request_for, tidy
 from monitor.runtime.timeouts import in_background
 from monitor.store import chunks, inbox
+from monitor.store import series as stored
 from monitor.store.joining import current_labels, with_labels
 from monitor.store.monitor_store import MonitorStore
 from monitor.store.packing import unpack_table
@@ -27,11 +31,20 @@ ENOUGH_WINDOWS, ENOUGH_ROWS_IN_THEM = 7, 500
 
 
 def read_reference(
-    store: MonitorStore, settings: MonitorSettings, source: Source, features: Sequence[Feature]
+    store: MonitorStore,
+    settings: MonitorSettings,
+    source: Source,
+    features: Sequence[Feature],
+    required: bool,
 ) -> pa.Table:
-    """With TIME (NO_TIME if it has none) and LABEL. Known `features` help to read text files."""
+    """With TIME (NO_TIME if it has none) and LABEL. Known `features` help to read text files.
+
+    They are `required` of the first model only: a later one may take columns that the reference lacks.
+    """
     columns = settings.columns
     request = request_for("reference", settings, features)
+    wanted = request.columns
+    request = request if required else replace(request, columns=())
 
     def tables() -> Iterator[pa.Table]:
         for batch in in_background(source.read(request), SOURCE_SECONDS):
@@ -44,7 +57,7 @@ def read_reference(
         yield from (unpack_table(row.data) for row in pushed)
 
     try:
-        table = _sample(tidy(rows, columns, request.columns) for rows in tables())
+        table = _sample(tidy(rows, columns, wanted) for rows in tables())
     except FileNotFoundError as error:
         raise InputError(f"The reference does not exist: {error}.") from error
     if table is None or not len(table):
@@ -60,25 +73,62 @@ def read_reference(
 
 
 def first_windows(
-    store: MonitorStore, settings: MonitorSettings, version: str
+    store: MonitorStore, settings: MonitorSettings, version: str | None = None
 ) -> tuple[pa.Table | None, bool]:
-    """A version's earliest rows, and whether there are enough of them to be final."""
+    """The monitor's earliest rows, or one version's, and whether no more will be added to them."""
     with store.read() as connection:
-        sizes = chunks.sizes(connection, store.id, version=version)
-        total = np.cumsum([size.rows for size in sizes])
-        windows = np.arange(1, len(sizes) + 1)
+        everything, sizes = chunks.sizes(connection, store.id), Counter[int]()
+        for size in everything:
+            sizes.update({size.window: size.rows} if version in (None, size.version) else {})
+        total, windows = np.cumsum(list(sizes.values())), np.arange(1, len(sizes) + 1)
         enough = (total >= ENOUGH_ROWS) | (windows >= ENOUGH_WINDOWS) & (total >= ENOUGH_ROWS_IN_THEM)
-        count = int(enough.argmax()) + 1 if enough.any() else len(sizes)
+        chosen = list(sizes)[: int(enough.argmax()) + 1 if enough.any() else None]
 
         def rows_in(window: int) -> pa.Table:
             loaded = chunks.load(connection, store.id, window, explained=False)
-            table = stack(c.rows for c in loaded if c.kind == chunks.PREDICTIONS and c.version == version)
+            table = stack(
+                c.rows for c in loaded if c.kind == chunks.PREDICTIONS and version in (None, c.version)
+            )
             # Labels from a stream of their own would make the result depend on when they came.
             labels = None if settings.labels else current_labels(loaded)
             return with_labels(table, labels).sort_by([(TIME, "ascending"), (ID, "ascending")])
 
         # The last of them may still grow, until a later window has begun.
-        return _sample(rows_in(size.window) for size in sizes[:count]), count < len(sizes)
+        return _sample(map(rows_in, chosen)), bool(chosen) and chosen[-1] < everything[-1].window
+
+
+def with_new_features(
+    store: MonitorStore, reference: pa.Table, names: Sequence[str], version: str
+) -> pa.Table:
+    """For a later model that takes a column which the reference lacks: its values come from the log.
+
+    They belong to other rows, so the labels say nothing of that model, and are left out.
+    """
+    absent = [name for name in names if name not in with_names(reference, names).column_names]
+    if not absent:
+        return reference
+    with store.read() as connection:
+        earlier = stored.ids(connection, store.id)
+        waiting = chunks.sizes(connection, store.id, series_id=None, version=version)
+        known = (stored.reference_rows(connection, series) for series in earlier[:2])
+        logged = (
+            c.rows
+            for size in waiting
+            for c in chunks.load(
+                connection, store.id, size.window, series_id=None, kind=chunks.PREDICTIONS, version=version
+            )
+        )
+        for table in chain(known, logged) if earlier else ():
+            table = with_names(table, absent)
+            if set(absent) <= set(table.column_names):
+                for name in absent:
+                    reference = reference.append_column(
+                        name, table[name].take(np.arange(len(reference)) % len(table))
+                    )
+                return reference.drop_columns(LABEL).append_column(
+                    LABEL, pa.nulls(len(reference), pa.string())
+                )
+    return reference
 
 
 def _sample(tables: Iterable[pa.Table]) -> pa.Table | None:

@@ -14,14 +14,22 @@ from typing import Any
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection, Table, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from monitor.contracts import require
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, describe
 
 # Read from the files' names, so that opening a current database does not have to import Alembic.
 REVISION = max(
     file.name[:4] for file in (files("monitor_migrations") / "versions").iterdir() if file.name[0].isdigit()
 )
+
+
+STORE_DOWN = "The store is not available: "
+
+
+class StoreError(InputError, SQLAlchemyError):
+    """It cannot be reached, or is full."""
 
 
 class Database:
@@ -69,11 +77,14 @@ class Database:
     def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
         if self._held is not None and self._held.invalidated:
             raise ConnectionError("The connection that held the monitor's lock was lost.")
-        opened = self.engine.connect() if self._held is None else nullcontext(self._held)
-        with opened as connection, connection.begin():
-            if self._file:
-                connection.exec_driver_sql(sqlite_begin)
-            yield connection
+        try:
+            opened = self.engine.connect() if self._held is None else nullcontext(self._held)
+            with opened as connection, connection.begin():
+                if self._file:
+                    connection.exec_driver_sql(sqlite_begin)
+                yield connection
+        except OperationalError as error:
+            raise StoreError(STORE_DOWN + describe(error)) from error
 
     @contextmanager
     def exclusive(self, name: str) -> Iterator["Database | None"]:

@@ -64,8 +64,8 @@ def _window_from_1(window: dict[str, Any]) -> dict[str, Any]:
     labels = old | {"rows": old.get("judged_rows", 0)}
     if "share_variance" in old:
         labels["contribution_variance"] = old["share_variance"]
-        for name in ("served_loss", "excess_loss"):
-            labels[name], labels[f"{name}_variance"] = old[name]
+        labels["served_loss"], labels["served_loss_variance"] = old["served_loss"]
+        window["unusable"] = 0 if labels["rows"] else window["rows"] - window["labelled"]
     stats = old | {
         "inputs": old | {"mode_fraction": old["commonest"][0], "drift": drift("input_drift")},
         "predictions": old | {"drift": drift("prediction_drift")},

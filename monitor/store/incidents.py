@@ -1,26 +1,29 @@
-"""Incidents, and how far each check has judged."""
+"""Incidents."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, delete, or_, select, update
+from sqlalchemy import Connection, Row, or_, select, update
 
 from monitor.core.errors import InputError
-from monitor.core.incidents import Culprit, Incident
+from monitor.core.incidents import Culprit, Impact, Incident
 from monitor.store import outbox
 from monitor.store import tables as t
 
 _ALL = select(t.incidents, t.monitors.c.name.label("monitor")).join_from(t.incidents, t.monitors)
-_FIXED = ("series_id", "check", "key", "severity", "detected")
-# What a check decides. The other columns are people's, and a poll must not overwrite them.
-_FOUND = ("summary", "segment", "evidence", "onset", "last_seen", "resolved", "resolution")
+# What checks decide. The other columns are people's, and a poll must not overwrite them.
+_FOUND = (
+    "series_id", "version", "check", "key", "severity", "cause", "summary", "segment", "evidence", "symptom",
+    "symptoms", "onset", "detected", "last_seen", "resolved", "resolution",
+)  # fmt: skip
 
 
 def _incident(row: Row[Any]) -> Incident:
     fields = row._asdict()
     del fields["monitor_id"]
     fields["culprits"] = [Culprit(**culprit) for culprit in row.culprits]
+    fields["impact"] = Impact(**row.impact)
     return Incident(**fields)
 
 
@@ -61,15 +64,13 @@ def save_changes(
             continue
         values = {name: getattr(incident, name) for name in _FOUND}
         values["culprits"] = [vars(culprit) for culprit in incident.culprits]
+        values["impact"] = vars(incident.impact)
         if not incident.id:
-            values |= {name: getattr(incident, name) for name in _FIXED} | {"monitor_id": monitor}
-            values["version"] = (
-                connection.scalar(select(t.series.c.version).filter_by(id=incident.series_id)) or None
-            )
-            connection.execute(t.incidents.insert(), values)
+            connection.execute(t.incidents.insert(), values | {"monitor_id": monitor})
             continue
         # Someone may have accepted it while the check ran.
-        connection.execute(update(t.incidents).filter_by(id=incident.id, resolved=None), values)
+        not_accepted = t.incidents.c.resolution.is_distinct_from("accepted")
+        connection.execute(update(t.incidents).filter_by(id=incident.id).where(not_accepted), values)
         if incident.resolved:
             outbox.enqueue_ending(connection, incident.id)
 
@@ -82,23 +83,3 @@ def change(connection: Connection, incident: int, **values: Any) -> Incident:
 
 def move(connection: Connection, old_series: int, new_series: int) -> None:
     connection.execute(update(t.incidents).filter_by(series_id=old_series), {"series_id": new_series})
-
-
-def judged_until(connection: Connection, series: int) -> dict[str, datetime]:
-    """By check: the end of the last window that it judged."""
-    query = select(t.verdicts.c.check, t.verdicts.c.judged_until).filter_by(series_id=series)
-    return {row.check: row.judged_until for row in connection.execute(query)}
-
-
-def set_judged(connection: Connection, series: int, ends: dict[str, datetime]) -> None:
-    connection.execute(delete(t.verdicts).filter_by(series_id=series))
-    rows = [{"series_id": series, "check": name, "judged_until": end} for name, end in ends.items()]
-    if rows:
-        connection.execute(t.verdicts.insert(), rows)
-
-
-def rewind(connection: Connection, series: int, start: datetime, keep: Sequence[str] = ()) -> None:
-    """Have the windows from `start` on judged again, except by the checks in `keep`."""
-    c = t.verdicts.c
-    later = (c.series_id == series) & (c.judged_until > start) & c.check.not_in(keep)
-    connection.execute(update(t.verdicts).where(later).values(judged_until=start))

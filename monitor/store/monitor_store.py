@@ -7,7 +7,8 @@ from monitor.core.stats.series import Series
 from monitor.store import monitors, series
 from monitor.store.database import Database
 
-CACHED_SERIES = 8
+# Enough for a new version every few days, over all the windows that checks see.
+CACHED_SERIES = 32
 
 
 class MonitorStore:
@@ -32,6 +33,10 @@ class MonitorStore:
         # A new dict, as the web server's threads read it too.
         self._cache[self.id] = dict(list(cached.items())[1 - CACHED_SERIES :]) | {series_id: found}
         return found
+
+    def rewrite(self, connection: Connection, measured: Series) -> None:
+        series.rewrite(connection, measured)
+        self._cache.pop(self.id, None)
 
     def all_series(self, connection: Connection, **filters: str) -> list[Series]:
         """The newest first. `filters` are `version` and `fingerprint`."""

@@ -7,8 +7,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, func, select, update
 
 from monitor.config.settings import MonitorSettings
-from monitor.core.status import Status
+from monitor.core.status import Judging, Status
 from monitor.store import tables as t
+from monitor.store import verdicts
 from monitor.store.database import upsert
 
 # Starts the cursor keys that are ours and not the source's.
@@ -51,7 +52,23 @@ def status(connection: Connection, monitor: int, settings: MonitorSettings) -> S
         error=row.error,
         expects_labels=settings.labels is not None,
         early_labels=row.early_labels,
+        judging=judging(row, verdicts.progress(connection, monitor).get(monitor, {})),
     )
+
+
+def paging_checks(passes: Mapping[verdicts.Pass, verdicts.Progress]) -> list[str]:
+    """Those that follow faults have both passes."""
+    return [key.check for key in passes if key.labels and (key.check, False) in passes]
+
+
+def judging(row: Row[Any], passes: Mapping[verdicts.Pass, verdicts.Progress]) -> Judging:
+    """The paging check that is furthest behind counts."""
+
+    def judged(labels: bool) -> datetime | None:
+        ends = [passes[verdicts.Pass(name, labels)].judged for name in paging_checks(passes)]
+        return min(filter(None, ends)) if ends and all(ends) else None
+
+    return Judging(judged(False), judged(True), row.stalled_since, timedelta(seconds=row.longest_stall))
 
 
 def by_name(connection: Connection) -> dict[str, Row[Any]]:

@@ -55,3 +55,9 @@ def depth(connection: Connection) -> dict[tuple[int, str], int]:
     query = select(c.monitor_id, c.notifier, func.count()).group_by(c.monitor_id, c.notifier)
     unsent = c.due.is_not(None) & (c.sent.is_(None) | (c.attempts > 0))
     return {(monitor, name): count for monitor, name, count in connection.execute(query.where(unsent))}
+
+
+def renew(connection: Connection, message: int, content: Any) -> None:
+    """Send an incident's opening again, as a new message."""
+    fresh = {"message_id": str(uuid.uuid4()), "due": datetime.now(UTC), "sent": None, "attempts": 0}
+    change(connection, message, content=content, **fresh)

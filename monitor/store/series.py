@@ -2,7 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, select, update
 
 from monitor.core.attribution.explained import Explained
 from monitor.core.stats.series import Series
@@ -53,3 +53,8 @@ def ids(connection: Connection, monitor: int, **filters: str) -> list[int]:
 
 def remove(connection: Connection, series: int) -> None:
     connection.execute(delete(t.series).filter_by(id=series))
+
+
+def rewrite(connection: Connection, series: Series) -> None:
+    """For one that an earlier release stored, and that has been measured again."""
+    connection.execute(update(t.series).filter_by(id=series.id).values(data=formats.dump(series)))

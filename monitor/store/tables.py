@@ -19,6 +19,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 
 
@@ -69,6 +70,9 @@ monitors = Table(
     Column("rejected", JSON, nullable=False, default={}),  # count by reason
     Column("step_seconds", JSON, nullable=False, default={}),
     Column("step_errors", JSON, nullable=False, default={}),
+    # Where the rows had come to when labels were last judged, and the most that they ever ran on, in seconds.
+    Column("stalled_since", Time),
+    Column("longest_stall", BigInteger, nullable=False, server_default="0"),
 )
 
 # --- Facts. `window` is a window's start in seconds since 1970.
@@ -237,6 +241,8 @@ windows = Table(
     Column("metrics", JSON, nullable=False),
     Column("notes", JSON, nullable=False),
     Column("shares", LargeBinary),  # `contributions` again, as little-endian doubles
+    Column("unusable", BigInteger, nullable=False, server_default="0"),
+    Column("selection", Double, nullable=False, server_default="0"),
 )
 _LABELLED = windows.c.labelled > 0
 Index(
@@ -266,12 +272,33 @@ contributions = Table(
     sqlite_with_rowid=False,
 )
 
+# How far each check has come, with the rows and with the labels.
+progress = Table(
+    "progress",
+    metadata,
+    _of("monitors", "monitor_id", primary_key=True),
+    Column("check", Text, primary_key=True),
+    Column("labels", Boolean, primary_key=True),
+    Column("seen", Time, nullable=False),  # the end of the last window that it was given
+    Column("judged", Time),  # and of the last one that it could judge
+)
+
 verdicts = Table(
     "verdicts",
     metadata,
-    _of("series", "series_id", primary_key=True),
+    _of("monitors", "monitor_id", primary_key=True),
+    Column("start", Time, primary_key=True),
     Column("check", Text, primary_key=True),
-    Column("judged_until", Time, nullable=False),
+    Column("verdict", Text, nullable=False),  # "judged", or why not
+    sqlite_with_rowid=False,
+)
+
+check_states = Table(
+    "check_states",
+    metadata,
+    _of("monitors", "monitor_id", primary_key=True),
+    Column("check", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 incidents = Table(
@@ -295,6 +322,10 @@ incidents = Table(
     Column("acknowledged", Time),
     Column("silenced_until", Time),
     Column("version", Text),
+    Column("cause", Text),
+    Column("impact", JSON, nullable=False, server_default="{}"),
+    Column("symptom", Boolean, nullable=False, server_default=false()),
+    Column("symptoms", JSON, nullable=False, server_default="{}"),
     Index("incidents_by_state", "monitor_id", "resolved"),
     sqlite_autoincrement=True,
 )

@@ -1,8 +1,8 @@
 """The history: one row per series and window."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,10 @@ def save(
     connection: Connection, series: int, names: Sequence[str], window: Window, last_row: datetime
 ) -> None:
     place, contributions = {"series_id": series, "start": window.start}, window.contributions
-    values = {name: getattr(window, name) for name in ("end", "rows", "labelled", "loss", "base_loss")}
+    values = {
+        name: getattr(window, name)
+        for name in ("end", "rows", "labelled", "loss", "base_loss", "unusable", "selection")
+    }
     values |= {
         "last_row": last_row,
         "metrics": window.metrics,
@@ -82,14 +85,44 @@ def load(
     return [formats.read(Window, row.data) if stats else _light(row) for row in rows]
 
 
+def of_monitor(
+    connection: Connection,
+    spans: Sequence[Span],
+    since: datetime | None = None,
+    until: datetime | None = None,
+    *,
+    first: int | None = None,
+    last: int | None = None,
+    stats: bool = False,
+) -> dict[datetime, dict[int, Window]]:
+    """As `load`, for several series: by start, oldest first, and then by series."""
+    found: dict[datetime, dict[int, Window]] = {}
+    for span in sorted(spans, key=lambda span: span.last if last else span.first, reverse=bool(last)):
+        if (since and span.last < since) or (until and span.first >= until):
+            continue
+        for window in load(connection, span.id, since, until, first=first, last=last, stats=stats):
+            found.setdefault(window.start, {})[span.id] = window
+        starts = sorted(found)[-last:] if last else sorted(found)[:first]
+        found = {start: found[start] for start in starts}
+        # With enough windows, further series matter only where they share one of these.
+        if len(starts) == last:
+            since = starts[0]
+        elif len(starts) == first:
+            until = starts[-1] + timedelta(seconds=1)
+    return found
+
+
 def _light(row: Row[Any]) -> Window:
     contributions = None if row.shares is None else np.frombuffer(row.shares, "<f8")
     counts = row.rows, row.labelled, row.loss, row.base_loss
-    return Window(row.start, row.end, *counts, contributions, row.metrics, row.notes)
+    return Window(
+        row.start, row.end, *counts, contributions, row.metrics, row.notes, row.unusable, row.selection
+    )
 
 
-def last_row(connection: Connection, series: int, start: datetime) -> datetime:
-    query = select(t.windows.c.last_row).filter_by(series_id=series, start=start)
+def last_row(connection: Connection, series: Collection[int], start: datetime) -> datetime:
+    c = t.windows.c
+    query = select(func.max(c.last_row)).where(c.series_id.in_(series), c.start == start)
     return connection.execute(query).scalar_one()
 
 

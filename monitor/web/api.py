@@ -41,6 +41,13 @@ def history(
     return entries if format == "json" else exports.history_csv(entries)
 
 
+@router.get("/monitors/{name}/versions", response_model=list[schemas.VersionVerdict])
+def versions(viewer: ViewerDep) -> Any:
+    """Each version's loss against that of the last sound one, oldest first."""
+    with viewer.db.read() as connection:
+        return records.version_verdicts(connection, viewer.job.settings)
+
+
 @router.get("/monitors/{name}/page", response_model=list[schemas.Block])
 def monitor_blocks(
     viewer: ViewerDep, range: Length | None = None, segment: str | None = None, search: str = ""

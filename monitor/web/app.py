@@ -38,7 +38,9 @@ def create_app(daemon: Daemon) -> FastAPI:
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(scrapes.get(daemon.settings, daemon.db), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(
+            scrapes.get(daemon.settings, daemon.db, daemon.errors), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:

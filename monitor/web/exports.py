@@ -10,7 +10,7 @@ from fastapi import Response
 HISTORY_COLUMNS = ("start", "end", "version", "rows", "labelled", "loss", "base_loss")
 INCIDENT_COLUMNS = (
     "id", "monitor", "check", "severity", "state", "onset", "detected", "resolved", "segment", "summary",
-    "feature", "loss_change",
+    "feature", "loss_change", "cause", "estimated", "wrong_decisions", "cost",
 )  # fmt: skip
 
 
@@ -31,7 +31,7 @@ def history_csv(entries: Sequence[dict[str, Any]]) -> Response:
 
 def incidents_csv(entries: Sequence[dict[str, Any]]) -> Response:
     """With each incident's first culprit."""
-    flat = [entry | next(iter(entry["culprits"]), {}) for entry in entries]
+    flat = [next(iter(entry["culprits"]), {}) | entry for entry in entries]
     return _csv("incidents", [INCIDENT_COLUMNS, *(list(map(entry.get, INCIDENT_COLUMNS)) for entry in flat)])
 
 

@@ -1,14 +1,15 @@
 """The overview: one card of health per monitor."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
-from monitor.core.incidents import SEVERITIES, Incident
+from monitor.core.incidents import SEVERITIES
+from monitor.core.stats.pooling import pool
 from monitor.daemon import Daemon
-from monitor.store import incidents, monitors, windows
+from monitor.reports.health import State, coverage, health
+from monitor.store import incidents, monitors, verdicts, windows
 
 SPARK_WINDOWS = 60
-WORST_FIRST = ("critical", "failing", "warning", "waiting", "healthy")
 TIMES = ("last_success", "predictions_arrived", "labels_arrived")
 
 
@@ -16,20 +17,24 @@ def cards(daemon: Daemon) -> list[dict[str, Any]]:
     found = []
     with daemon.db.read() as connection:
         statuses = monitors.by_name(connection)
-        current = {span.monitor_id: span for span in windows.spans(connection)}
+        spans, progress = windows.spans(connection), verdicts.progress(connection)
         still_open = incidents.find(connection, state="open")
         still_open.sort(key=lambda incident: -SEVERITIES.index(incident.severity))
         for name, job in daemon.jobs.items():
             status = statuses[name]._asdict() if name in statuses else {}
-            span = current.get(status.get("id", 0))
-            recent = windows.load(connection, span.id, last=SPARK_WINDOWS) if span else []
+            its_spans = [span for span in spans if span.monitor_id == status.get("id")]
+            by_start = windows.of_monitor(connection, its_spans, last=SPARK_WINDOWS)
+            recent = [pool(list(parts.values())) for parts in by_start.values()]
+            passes, newest = progress.get(status.get("id", 0), {}), recent[-1].end if recent else None
+            covered = coverage(connection, statuses.get(name), passes, newest, job.settings.windowing)
             its_incidents = [incident for incident in still_open if incident.monitor == name]
             error = daemon.errors.get(name) or status.get("error")
             found.append(
                 {
                     "name": name,
                     "task": job.settings.task,
-                    "health": _health(its_incidents, error, has_rows=bool(recent)),
+                    "health": health(covered, its_incidents, error),
+                    "judging": covered.reason,
                     "error": error,
                     "rows": status.get("rows", 0),
                     "newest_window": job.settings.windowing.show(recent[-1].start) if recent else None,
@@ -38,18 +43,7 @@ def cards(daemon: Daemon) -> list[dict[str, Any]]:
                     "incidents": [incident.to_json() for incident in its_incidents],
                 }
             )
-    return sorted(found, key=lambda card: WORST_FIRST.index(card["health"]))
-
-
-def _health(still_open: list[Incident], error: str | None, has_rows: bool) -> str:
-    severities = {incident.severity for incident in still_open}
-    if "critical" in severities:
-        return "critical"
-    if error:
-        return "failing"
-    if "warning" in severities:
-        return "warning"
-    return "healthy" if has_rows else "waiting"
+    return sorted(found, key=lambda card: get_args(State).index(card["health"]))
 
 
 def sparkline(values: list[float]) -> str:

@@ -8,13 +8,15 @@ import numpy as np
 from fastapi import HTTPException
 
 from monitor.core import charts
-from monitor.core.blocks import Block, Chart, Facts, Text
+from monitor.core.blocks import Block, Chart, Facts, Table, Text, show
 from monitor.core.data.windowing import Windowing
 from monitor.core.errors import NotApplicable, nearest
 from monitor.core.incidents import Incident
 from monitor.core.presentation import by_time, by_value, tables
 from monitor.core.presentation.view import View
+from monitor.reports import records
 from monitor.reports.building import PERIODS_SHOWN, Part, build_part, load_sections, section_names
+from monitor.reports.health import coverage_of
 from monitor.reports.view_loader import Viewer
 
 ALL_TIME = timedelta(days=3650)
@@ -24,9 +26,17 @@ _one_section = threading.Lock()
 
 def monitor_page(viewer: Viewer, shown: timedelta | None, segment: str | None, search: str) -> list[Block]:
     try:
-        return list(_monitor_blocks(viewer.view(shown or ALL_TIME, shown, segment=segment), search))
+        blocks = list(_monitor_blocks(viewer.view(shown or ALL_TIME, shown, segment=segment), search))
     except NotApplicable as reason:
         return [Text(str(reason), note=True)]
+    with viewer.db.read() as connection:
+        judged = coverage_of(connection, viewer.job.settings)
+        compared = records.version_verdicts(connection, viewer.job.settings)
+    return [
+        Text(judged.reason, note=judged.is_judging),
+        *blocks,
+        *[tables.versions(compared)] * bool(compared),
+    ]
 
 
 def _monitor_blocks(view: View, search: str) -> Iterator[Block]:
@@ -51,6 +61,8 @@ def _monitor_blocks(view: View, search: str) -> Iterator[Block]:
 
 def incident_page(viewer: Viewer, incident: Incident) -> list[Block]:
     blocks: list[Block] = [_facts(incident, viewer.job.settings.windowing), Text(incident.summary)]
+    if incident.symptoms:
+        blocks.append(Table(["what other checks saw"], [[text] for text in incident.symptoms.values()]))
     try:
         view = viewer.view(incident=incident, segment=incident.segment)
     except NotApplicable:
@@ -67,14 +79,20 @@ def incident_page(viewer: Viewer, incident: Incident) -> list[Block]:
 
 
 def _facts(incident: Incident, windowing: Windowing) -> Facts:
-    change = incident.loss_change
-    usual = incident.evidence.get("loss_before")
+    impact, change = incident.impact, incident.loss_change
+    served, usual = (incident.evidence.get(key) for key in ("loss_as_served", "loss_without"))
+    without = {"input": "as repaired", "model": "of the other version"}.get(incident.cause or "", "before")
+    guess = " (estimated)" * impact.estimated
     silenced = not incident.resolved and incident.is_silenced(datetime.now(UTC))
     until = incident.silenced_until if silenced else None
     facts = {
         "Feature": incident.feature,
         "Since": windowing.show(incident.onset),
-        "Cost in loss": f"{change:+.3g} ({change / usual:+.1%})" if change is not None and usual else None,
+        f"Loss as served{guess}": served and show(served),
+        f"Loss {without}{guess}": usual and show(usual),
+        f"Cost in loss{guess}": change and f"{change:+.3g}" + (f" ({change / usual:+.1%})" if usual else ""),
+        f"More wrong decisions{guess}": impact.wrong_decisions and f"{impact.wrong_decisions:,}",
+        f"Their cost{guess}": impact.cost and f"{impact.cost:,.0f}",
         "Version": incident.version,
         "Segment": incident.segment,
         "Detected": windowing.show(incident.detected),
@@ -94,7 +112,10 @@ def _evidence(view: View, incident: Incident) -> Iterator[Block]:
     ]
     owner = series.feature_of_column[columns[0]] if columns else None
     name = incident.feature if owner is None else series.names[owner]
-    if np.isfinite(view.trace.loss).any():
+    labelled = any(window.labelled for window in view.after.totals)
+    for column in columns[:1]:
+        yield from by_time.witnesses(view, column)
+    if labelled:
         is_attributed = name in view.trace.names
         if is_attributed:
             yield by_time.loss_contribution(view, name, half=True)
@@ -102,7 +123,7 @@ def _evidence(view: View, incident: Incident) -> Iterator[Block]:
     for column in columns[:2]:
         yield from by_value.close_up(view, column)
     yield by_time.loss_change(view)
-    if columns:
+    if columns and labelled:
         rows = view.after.labelled
         title = "Worst-hit rows in a sample since the onset"
         yield tables.worst_rows(

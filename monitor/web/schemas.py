@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from monitor.core.incidents import Culprit, Resolution, Severity
+from monitor.core.incidents import Cause, Culprit, Resolution, Severity
+from monitor.reports.health import State
 
 # Kept as written, since a monitor's own offset is more use to people than UTC.
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
@@ -40,14 +41,22 @@ class Incident(BaseModel):
     resolved: Time | None
     acknowledged: Time | None
     silenced_until: Time | None
+    cause: Cause | None
+    loss_change: float | None
+    estimated: bool
+    wrong_decisions: int | None
+    cost: float | None
+    where: list[dict[str, Any]]
     culprits: list[Culprit]
+    symptoms: list[str]
     evidence: dict[str, Any]
 
 
 class Monitor(BaseModel):
     name: str
     task: str
-    health: str
+    health: State
+    judging: str
     error: str | None
     rows: int
     newest_window: str | None
@@ -70,6 +79,20 @@ class HistoryEntry(BaseModel):
     series: int
     version: str | None
     notes: list[str]
+    verdicts: dict[str, str]
+
+
+class VersionVerdict(BaseModel):
+    version: str
+    against: str
+    first: Time
+    verdict: Literal["better", "sound", "worse", "undecided"]
+    method: Literal["same rows", "same windows", "before and after"]
+    loss: float = Field(description="Of the version that it is compared with.")
+    change: float
+    low: float = Field(description="With `high`, a 95% interval of the change.")
+    high: float
+    rows: int
 
 
 class Block(BaseModel, extra="allow"):

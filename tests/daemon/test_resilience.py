@@ -86,7 +86,7 @@ def progress(project):
         return project.query(
             lambda c, _: tuple(c.scalar(sa.text(f"SELECT count(*) FROM {t}")) for t in tables)
         )
-    except sa.exc.DBAPIError:  # Killed before it had migrated.
+    except sa.exc.SQLAlchemyError:  # Killed before it had migrated.
         return ()
 
 

@@ -47,7 +47,8 @@ def test_a_long_gap_in_a_backlog_is_noted(project):
 def test_nulls_are_flagged_by_name_and_their_rows_still_count(project, fraction, words):
     fault = during(8, 9, "age", lambda column: column.mask(column.index % 10 < 10 * fraction))
     last = project.log(stream(9, fault=fault)).run().history()[-1]
-    assert f'"age" is missing in {words} of rows since 2024-03-12' in summaries(project, "data_quality")
+    [page] = project.incidents("critical", "warning")
+    assert f'"age" is missing in {words} of rows since 2024-03-12' in page["symptoms"][0]
     assert (last["labelled"], len(last["contributions"])) == (300, 5)
 
 

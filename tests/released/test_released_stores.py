@@ -26,6 +26,10 @@ class Restored(Project):
         self.folder, self.top, self._files = folder, {"database": database} if database else {}, 100
         [self.monitor] = json.loads(self.config.read_text())["monitors"]
         self.expected = json.loads((folder / "expected.json").read_text())
+        for entry in self.expected["history"]:  # A second version no longer warms up.
+            entry["notes"] = [
+                note for note in entry["notes"] if entry["series"] == 1 or note != "Warming up."
+            ]
         self.configure()
 
     def said(self, *words):
@@ -40,10 +44,12 @@ def old(request, tmp_path, new_database):
 def holds(found, expected):
     """Whether `found` has all that `expected` does. Later releases may add fields."""
     if isinstance(expected, dict):
-        return all(key in found and holds(found[key], value) for key, value in expected.items())
+        return all(holds(found[key], value) for key, value in expected.items())
     if isinstance(expected, list):
-        return len(found) == len(expected) and all(map(holds, found, expected))
-    return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+        assert len(found) == len(expected), (found, expected)
+        return all(map(holds, found, expected))
+    assert found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+    return True
 
 
 def test_it_opens_whole(old):

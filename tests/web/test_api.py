@@ -216,9 +216,9 @@ def test_a_slow_scrape_gets_the_last_answer_unless_that_is_old(monkeypatch):
     answers, scrapes = iter([b"first", b"second", b"third"]), metrics.PromptScrapes()
     monkeypatch.setattr(metrics, "scrape", lambda *store: time.sleep(0.3) or next(answers))
     monkeypatch.setattr(metrics, "PATIENCE_SECONDS", 0.01)
-    assert [scrapes.get(None, None) for _ in "ab"] == [b"first", b"first"]
+    assert [scrapes.get(None, None, {}) for _ in "ab"] == [b"first", b"first"]
     monkeypatch.setattr(metrics, "STALE_SECONDS", 0)
-    assert scrapes.get(None, None) != b"first"
+    assert scrapes.get(None, None, {}) != b"first"
 
 
 def test_openapi_has_a_schema_for_every_json_answer_and_for_the_push_body(client):

@@ -46,7 +46,7 @@ def drawn(page):
     return page
 
 
-def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a_row(tmp_path, page):
+def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_its_evidence(tmp_path, page):
     for name in re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M):
         (tmp_path / "src").mkdir(exist_ok=True)
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / "src" / name)
@@ -63,6 +63,7 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a
         [monitor, "demo", "--once"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert 'The monitor named "carrier", with onset 2013-09-16' in demo.stdout
+    assert 'the codes "DL" and "EV" have been swapped' in demo.stdout
 
     config, address = tmp_path / "monitor-demo" / "monitor.yaml", f"127.0.0.1:{free_port()}"
     config.write_text(config.read_text() + f"listen: {address}\n")
@@ -70,10 +71,9 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_a
         for width in (390, 1366):
             page.set_viewport_size({"width": width, "height": 800})
             page.goto(f"http://{address}/")
-            page.get_by_role("link", name=re.compile('"carrier" has added')).press("Enter")
-            expect(page.get_by_role("heading", level=1)).to_contain_text("carrier is hurting the model")
-            drawn(page).get_by_role("group", name="Worst-hit rows").get_by_role("link").first.click()
-            expect(page.get_by_text("Reason codes")).to_be_visible()
+            page.get_by_role("link", name=re.compile('"carrier": the codes')).press("Enter")
+            expect(page.get_by_role("heading", level=1)).to_contain_text("carrier is broken")
+            expect(page.get_by_text("from what the rest of its rows say")).to_be_visible()
             drawn(page).get_by_role("link", name="flights").click()
             expect(page.get_by_text("Loss contribution, by feature")).to_be_visible()
             drawn(page)
@@ -88,6 +88,9 @@ def test_awkward_names_are_drawn_as_text_and_the_buttons_work(project, page):
             page.goto(url + path)
             labels = drawn(page).locator(".chart text").all_text_contents()
             assert all(any(label.startswith(name[:10]) for label in labels) for name in names)
+        page.get_by_role("group", name="Worst-hit rows").get_by_role("link").first.click()
+        expect(page.get_by_text("Reason codes")).to_be_visible()
+        page.go_back()
         for button, badge in (
             ("Acknowledge", "acknowledged"),
             ("Silence", "Silenced until"),

@@ -1,5 +1,6 @@
 """Cuts time into windows. A window is named by its start, and is open at its end."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -53,6 +54,12 @@ class Windowing:
         """Windows with the same phase are alike in a weekly rhythm."""
         local = start.astimezone(self.zone)
         return local.weekday() if self.size >= DAY else local.hour + 24 * (local.weekday() >= 5)
+
+    def touches(self, start: datetime, end: datetime, days: Collection[str]) -> bool:
+        """Whether a window overlaps one of these days, written as 2027-11-26 or as 12-25."""
+        first, last = (time.astimezone(self.zone).date() for time in (start, end - timedelta(seconds=1)))
+        covered = (str(first + n * DAY) for n in range((last - first).days + 1))
+        return bool(days) and any(day in days or day[5:] in days for day in covered)
 
     def show(self, time: datetime) -> str:
         local = time.astimezone(self.zone)

@@ -1,7 +1,8 @@
-"""From stored windows to findings. The method is in docs/detection.md.
+"""From windows to faults. The method is in docs/detection.md.
 
-`readiness` says when a window may be judged. `signals` turns windows into statistics, and `noise`
-scores a recent rise in each; `evidence` holds both. `suspects` weighs those scores by feature, `episodes`
-finds where a change began and ended, `faults` makes one finding per fault, and `wording` says what it
-costs. `level_shifts` does as much for a plain metric.
+`detector` follows each fault through its life, in a `state`, and `wording` makes an incident of it. It asks
+three questions. Is an input broken: `screening` has a suspicion, and `examination` reads the rows, through
+`investigation`, `channels`, `pricing` and `where`. Is the `served_loss` worse? Is one of the `versions`?
+All share the `noise` model and `episodes`. `readiness` says when a window may be judged, and `triage` keeps
+other checks from repeating a fault.
 """

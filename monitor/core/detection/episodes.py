@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
 from monitor.core.data.windowing import WARM_UP
 from monitor.core.detection.noise import Track, known_mean, without_season
-from monitor.core.history import History, big_enough
-from monitor.core.incidents import Incident
+from monitor.core.history import History, thickened
 from monitor.core.stats.window import Window
 
 # The log of the odds at which a fault is taken to be over. Ending too soon would page again.
 RECOVERY_ODDS = 7.0
 # How far back from an acceptance the new level is measured, in windows.
 ACCEPTED_LEVEL = 12
+
+
+class Episode(NamedTuple):
+    onset: datetime
+    until: datetime | None  # None while it lasts
+    accepted: bool = False
 
 
 class Timeline:
@@ -24,42 +30,46 @@ class Timeline:
     """
 
     def __init__(
-        self, history: History, settled: Sequence[Incident], *, labels: bool, reference: bool = True
+        self, history: History, reference: Sequence[Window], episodes: Sequence[Episode], labels: bool
     ) -> None:
         live = history.usable(labels)
         self.warm = len(live) >= WARM_UP
-        earlier = [w for w in history.model.reference if reference and big_enough(w, labels)]
-        for incident in settled:
-            if incident.resolution == "accepted":
-                both = [*earlier, *live]
-                known = [w for w in both if incident.onset <= w.start < incident.last_seen]
+        self.has_reference = True
+        earlier = thickened(reference, labels)
+        for onset, until, accepted in episodes:
+            if accepted and until:
+                known = [w for w in (*earlier, *live) if onset <= w.start < until]
                 earlier = [] if len(live) > 2 * len(known) + 24 else known[-ACCEPTED_LEVEL:]
-                live = [window for window in live if window.start >= incident.last_seen]
-        ongoing = [incident.onset for incident in settled if not incident.resolved]
-        for incident in settled:
-            if incident.resolution == "recovered":
-                until = min([incident.last_seen, *(at for at in ongoing if at >= incident.onset)])
-                live = [window for window in live if not incident.onset <= window.start < until]
+                live, self.has_reference = [window for window in live if window.start >= until], False
+        ongoing = [episode.onset for episode in episodes if episode.until is None]
+        for onset, until, accepted in episodes:
+            if until and not accepted:
+                until = min([until, *(at for at in ongoing if at >= onset)])
+                live = [window for window in live if not onset <= window.start < until]
         self.windows: list[Window] = [*earlier, *live]
         self.first_live = len(earlier)
         self._phase = np.array([history.windowing.phase(w.start) for w in self.windows])
-        self._well = self.position(min(ongoing)) if ongoing else len(self.windows) - 2
+        self._baseline_end = self.position(min(ongoing)) if ongoing else len(self.windows) - 2
+
+    @property
+    def live(self) -> list[Window]:
+        return self.windows[self.first_live :]
 
     def level(self, track: Track) -> Track:
         """The track without its weekly rhythm."""
         return Track(
-            without_season(np.ascontiguousarray(track.values), self._phase, self._well),
+            without_season(np.ascontiguousarray(track.values), self._phase, self._baseline_end),
             track.row_variance,
             track.rows,
         )
 
     def position(self, time: datetime) -> int:
-        """The first live window that starts at `time` or later."""
-        return self.first_live + sum(w.start < time for w in self.windows[self.first_live :])
+        """The first live window that ends after `time`."""
+        return self.first_live + sum(window.end <= time for window in self.live)
 
 
 def blend(deviations: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """(windows, signals) in units of noise, as one series that is 0 when well and 1 when faulty."""
+    """(windows, signals) in units of noise, as one series that is 0 when sound and 1 when faulty."""
     weight = np.where(np.isnan(deviations), 0, np.minimum(size, 6) ** 2)
     fraction = np.clip(np.nan_to_num(deviations) / size, -1, 2)
     return np.where(weight.any(axis=1), (fraction * weight).sum(1) / (weight.sum(1) + 1e-300), 0.5)
@@ -76,29 +86,18 @@ def find_onset(deviations: np.ndarray, length: int, earliest: int) -> int:
     return onset
 
 
-def has_ended(deviations: np.ndarray, usual_size: np.ndarray) -> bool:
-    """Whether the last windows since an onset look well again, against the fault before them.
+def sound_again(deviations: np.ndarray, first_size: np.ndarray) -> int:
+    """How many of the last windows since an onset are sound again; 0 until that is clear.
 
-    `usual_size` is the fault as first measured, for when its own windows are out of sight.
+    `first_size` is the fault as first measured, for when its own windows are out of sight.
     """
     for recent in range(2, min(len(deviations), 25)):
         faulty = deviations[:-recent]
-        size = np.maximum(known_mean(faulty) if len(faulty) > 1 else usual_size, 1e-3)
+        size = np.maximum(known_mean(faulty) if len(faulty) > 1 else first_size, 1e-3)
         fraction = blend(deviations, size)
         # A fault brings noise of its own: a stuck value hurts on some days more than on others.
-        lumps = fraction[:-recent].var(ddof=1) if len(faulty) > 2 else 0.0
-        variance = max(1 / float(size @ size), lumps)
+        variance = max(1 / float(size @ size), fraction[:-recent].var(ddof=1) if len(faulty) > 2 else 0.0)
         odds = np.clip((0.5 - fraction[-recent:]) / variance, -RECOVERY_ODDS, RECOVERY_ODDS / 2.5)
         if odds.sum() > RECOVERY_ODDS and fraction[-recent:].mean() < 0.3:
-            return True
-    return False
-
-
-def step_score(deviations: np.ndarray, start: int, step: int) -> float:
-    """How clearly the windows from `step` on stand above those from `start` up to it."""
-    size = np.maximum(known_mean(deviations[step:]), 1e-3)
-    fraction = blend(deviations, size)
-    before, after = fraction[start:step], fraction[step:]
-    scatter = (before.var() * len(before) + after.var() * len(after)) / (len(before) + len(after))
-    variance = max(1 / float(size @ size), scatter)
-    return float((after.mean() - before.mean()) / np.sqrt(variance * (1 / len(before) + 1 / len(after))))
+            return int(np.argmax(np.cumsum(0.5 - fraction[:0:-1]))) + 1
+    return 0

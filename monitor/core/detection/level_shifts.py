@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from monitor.core.detection.episodes import Timeline, find_onset, has_ended
+from monitor.core.detection.episodes import Episode, Timeline, find_onset, sound_again
 from monitor.core.detection.noise import LENGTHS, MIN_BASELINE, Track, known_mean, scan
 from monitor.core.history import History
 from monitor.core.incidents import Finding, Severity
@@ -25,15 +25,19 @@ class Shift:
 
     def finding(self, severity: Severity, summary: str) -> Finding:
         evidence = {"before": self.before, "after": self.after, "noise": self.noise}
-        return Finding(self.key, severity, summary, self.onset, evidence=evidence)
+        return Finding(self.key, severity, summary, self.onset, evidence=evidence, symptom=True)
 
 
 class LevelShifts:
     def __init__(self, history: History, labels: bool) -> None:
         self._open = history.open
         # A fault that paged, and is over, moved these statistics too.
-        settled = [i for i in history.incidents if i.check == history.check or "signals" in i.evidence]
-        self._timeline = Timeline(history, settled, labels=labels)
+        episodes = [
+            Episode(one.onset, one.resolved and one.last_seen, one.resolution == "accepted")
+            for one in history.incidents
+            if one.check == history.check or one.cause
+        ]
+        self._timeline = Timeline(history, history.baseline, episodes, labels)
         self.windows = self._timeline.windows
 
     def find(
@@ -55,7 +59,7 @@ class LevelShifts:
                 before = old.before
                 noise = old.noise
                 onset = timeline.position(old.onset)
-                if has_ended((values[onset:] - before) / noise, np.array([(old.after - before) / noise])):
+                if sound_again((values[onset:] - before) / noise, np.array([(old.after - before) / noise])):
                     continue
                 start = old.onset
             elif scores[best, index] > THRESHOLD:

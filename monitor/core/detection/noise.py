@@ -2,7 +2,7 @@
 
 A window's value is a level, plus sampling noise that shrinks with its rows, plus noise between
 windows that does not: days differ by more than their rows explain. The second kind is learnt from
-the windows before the change. It has heavy tails and may carry over from one window to the next.
+the windows before the change. It has heavy tails and may be autocorrelated.
 """
 
 from dataclasses import dataclass
@@ -32,9 +32,6 @@ class Track:
     row_variance: np.ndarray  # (windows, statistics): a value's sampling variance times its rows
     rows: np.ndarray  # (windows,)
 
-    def since(self, first: int) -> "Track":
-        return Track(self.values[first:], self.row_variance[first:], self.rows[first:])
-
 
 @dataclass(frozen=True)
 class Rise:
@@ -44,15 +41,10 @@ class Rise:
     before: np.ndarray
     after: np.ndarray
     noise: np.ndarray  # standard deviation of one recent window
-    lumps: np.ndarray  # the part of it that more rows would not remove
 
     @property
     def size(self) -> np.ndarray:
         return self.after - self.before
-
-    def followed_by(self, other: "Rise") -> "Rise":
-        """With the other's lengths after its own."""
-        return Rise(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 def scan(track: Track, lengths: np.ndarray, first_live: int = 0) -> Rise:
@@ -62,22 +54,22 @@ def scan(track: Track, lengths: np.ndarray, first_live: int = 0) -> Rise:
 
 
 @kernel
-def without_season(values: np.ndarray, phase: np.ndarray, well: int) -> np.ndarray:
+def without_season(values: np.ndarray, phase: np.ndarray, baseline_end: int) -> np.ndarray:
     """Take out what recurs by `phase` (such as the weekday), as far as it stands above the noise.
 
-    The pattern is learnt from the first `well` windows: a fault can have a rhythm of its own.
+    The pattern is learnt from the windows before `baseline_end`: a fault can have a rhythm of its own.
     """
     out = values.copy()
     for statistic in range(values.shape[1]):
-        known = np.flatnonzero(~np.isnan(values[:well, statistic]))
-        x, own = values[:, statistic][known], phase[known]
+        known = np.flatnonzero(~np.isnan(values[:baseline_end, statistic]))
+        x, phases = values[:, statistic][known], phase[known]
         if len(x) < 2 * MIN_BASELINE:
             continue
         x = x - x.mean()
         x = np.minimum(np.maximum(x, -4 * np.abs(x).mean()), 4 * np.abs(x).mean())
         x -= x.mean()
-        counts = np.bincount(own, minlength=phase.max() + 1)
-        effect = np.bincount(own, x, len(counts)) / np.maximum(counts, 1)
+        counts = np.bincount(phases, minlength=phase.max() + 1)
+        effect = np.bincount(phases, x, len(counts)) / np.maximum(counts, 1)
         kinds = np.count_nonzero(counts)
         between = (counts * effect**2).sum()
         if kinds < 2 or len(x) < 2 * kinds or between == 0:
@@ -108,10 +100,10 @@ def _normal_score(deviation: float, sampling: float, between: float) -> float:
 def _scan(
     values: np.ndarray, variances: np.ndarray, rows: np.ndarray, lengths: np.ndarray, live: int
 ) -> np.ndarray:
-    out = np.zeros((5, len(lengths), len(values)))
+    out = np.zeros((4, len(lengths), len(values)))
     for statistic in range(len(values)):
         known = np.flatnonzero(~np.isnan(values[statistic]))
-        x, own, n = values[statistic][known], variances[statistic][known], rows[known]
+        x, by_row, n = values[statistic][known], variances[statistic][known], rows[known]
         z = np.empty(len(x))
         first_live = np.searchsorted(known, live)
         for index, length in enumerate(lengths):
@@ -122,48 +114,47 @@ def _scan(
             if x[split:].mean() <= x[:split].mean():  # No rise, which spares most of the work.
                 out[1:3, index, statistic] = x[:split].mean()
                 continue
-            level, pooled, between = _fit(x[:split], own[:split], n[:split])
+            level, pooled, between = _fit(x[:split], by_row[:split], n[:split])
             after = weight = 0.0
             for t in range(len(x)):
                 # A window's own variance counts when it is larger: one wild row then says little.
-                z[t] = _normal_score(x[t] - level, max(pooled, own[t]) / n[t], between)
+                z[t] = _normal_score(x[t] - level, max(pooled, by_row[t]) / n[t], between)
                 if t >= split:
                     after += x[t] / (pooled / n[t] + between)
                     weight += 1 / (pooled / n[t] + between)
             centre = z[:split].mean()
-            spread = carry = 0.0
+            spread = rho = 0.0
             for t in range(split):
                 spread += (z[t] - centre) ** 2
-                carry += (z[t] - centre) * (z[t - 1] - centre) if t else 0.0
-            carry = min(max(carry / max(spread, 1e-9) - 0.5 / np.sqrt(split), 0.0), 0.9)
+                rho += (z[t] - centre) * (z[t - 1] - centre) if t else 0.0
+            rho = min(max(rho / max(spread, 1e-9) - 0.5 / np.sqrt(split), 0.0), 0.9)
             variance = max(spread / (split - 1), 1.0)
-            wander = WANDER * carry * between / (between + pooled / n.mean())
-            error = _of_mean(recent, carry) + _of_mean(split, carry) + wander
+            wander = WANDER * rho * between / (between + pooled / n.mean())
+            error = _of_mean(recent, rho) + _of_mean(split, rho) + wander
             ratio = (z[split:].mean() - centre) / np.sqrt(variance * error)
             if first_live and split - first_live >= 3:
                 # The reference may be easier than live data, as training rows are.
-                error = _of_mean(recent, carry) + _of_mean(split - first_live, carry) + wander
+                error = _of_mean(recent, rho) + _of_mean(split - first_live, rho) + wander
                 live_only = z[split:].mean() - z[first_live:split].mean()
                 ratio = min(ratio, live_only / np.sqrt(variance * error) + 1)
             # The noise itself is estimated, from few windows at first.
             freedom = 2.0 * split
             score = np.sign(ratio) * np.sqrt(freedom * np.log1p(ratio**2 / freedom))
-            noise, lumps = np.sqrt(recent / weight), np.sqrt(between)
-            out[:, index, statistic] = score, level, after / weight, noise, lumps
+            out[:, index, statistic] = score, level, after / weight, np.sqrt(recent / weight)
     return out
 
 
 @inlined
-def _of_mean(count: int, carry: float) -> float:
-    """The variance of a mean of `count` unit scores that follow an AR(1) process."""
-    ends = 2 * carry * (1 - carry**count) / (count * (1 - carry) ** 2)
-    return ((1 + carry) / (1 - carry) - ends) / count
+def _of_mean(count: int, rho: float) -> float:
+    """The variance of a mean of `count` unit scores of an AR(1) process with autocorrelation `rho`."""
+    ends = 2 * rho * (1 - rho**count) / (count * (1 - rho) ** 2)
+    return ((1 + rho) / (1 - rho) - ends) / count
 
 
 @kernel
-def _fit(x: np.ndarray, own: np.ndarray, rows: np.ndarray) -> tuple[float, float, float]:
+def _fit(x: np.ndarray, by_row: np.ndarray, rows: np.ndarray) -> tuple[float, float, float]:
     """The level, the variance of a row and the variance between windows, with outliers pulled in."""
-    pooled = max((own * rows).sum() / rows.sum(), 1e-30)
+    pooled = max((by_row * rows).sum() / rows.sum(), 1e-30)
     level = (x * rows).sum() / rows.sum()
     between = ((x - level) ** 2 * rows).sum() / rows.sum()
     for _ in range(4):

@@ -1,79 +1,218 @@
-"""A fault's cost since its onset, and the sentences that the person on call reads."""
+"""A fault as the incident that people read: what broke, since when, what it costs, what to do."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from monitor.core.blocks import show
-from monitor.core.data.windowing import Windowing
-from monitor.core.detection.evidence import Evidence, Signal
-from monitor.core.detection.signals import DAMAGE, as_share
-from monitor.core.detection.suspects import Suspect
-from monitor.core.incidents import Culprit, Finding
-
-FADED = " That cost later faded."
+from monitor.core.detection.state import Blame, Change, Comparison, Fault, State
+from monitor.core.errors import listed
+from monitor.core.history import History
+from monitor.core.incidents import Culprit, Impact, Incident
 
 
-def measured(finding: Finding, suspect: Suspect, evidence: Evidence, windowing: Windowing) -> Finding:
-    """With the culprits, the cost and the summary filled in."""
-    names = list(evidence.series.names)
-    since = slice(suspect.onset, None)
-    loss, shares = evidence.tracks["loss"], evidence.tracks["share"]
-    loss_before = finding.evidence["loss_before"]
-    loss_after = float(np.average(loss.values[since, 0], weights=loss.rows[since]))
-    after = np.average(shares.values[since], axis=0, weights=loss.rows[since])
-    culprits = [
-        Culprit(name, float(after[names.index(name)] - before))
-        for name, before in finding.evidence["shares_before"].items()
-    ]
-    signs = [_sign(signal, evidence, since) for signal in suspect.signals if signal.kind in DAMAGE]
-    date = windowing.show(finding.onset)
-    overall = f"{show(loss_before)} to {show(loss_after)}"
-    if culprits:
-        change = culprits[0].loss_change or 0.0
-        summary = (
-            f'"{culprits[0].feature}" has added {_rounded(change)} to the loss '
-            f"({change / max(loss_before, 1e-300):.1%} of its usual level) since {date}. "
-            f"{' '.join(signs[:2]) or 'Its values look usual, but no longer mean what they did.'} "
-            f"Overall loss went from {overall}."
+def incident_of(fault: Fault, state: State, history: History) -> Incident | None:
+    """None for one that has not been measured yet."""
+    since, reading = history.windowing.show(fault.onset), fault.measured or fault.estimate
+    culprits: list[Culprit] = []
+    version = None
+    if fault.cause == "model" and (comparison := state.comparisons.get(fault.series or 0)):
+        impact = _impact(history, fault, comparison.change * comparison.traffic, [comparison])
+        summary, evidence = _of_version(comparison, impact, since), _proof(comparison.loss, comparison.change)
+        version = next((one.name for one in history.versions if one.id == fault.series), None) or None
+    elif fault.cause == "outcome" and (change := fault.change):
+        before, after = change.before, change.after
+        extra = Mistakes(
+            after.false_positives - before.false_positives, after.false_negatives - before.false_negatives
+        )
+        impact = _impact(history, fault, after.loss - before.loss, [extra], change.where)
+        summary = " ".join(_of_outcomes(history, change, impact, since, fault.suspects))
+        evidence = _proof(before.loss, after.loss - before.loss)
+    elif fault.cause == "input" and reading:
+        # Labels price it best, but they lag: the newest rows say what has happened to it.
+        newest = (
+            {blame.column: blame for blame in fault.estimate.culprits if blame.diagnosis}
+            if fault.estimate
+            else {}
+        )
+        blames = [
+            replace(newest.get(blame.column, blame), price=blame.price, rival=blame.rival)
+            for blame in reading.culprits
+        ]
+        where = reading.where or (fault.estimate.where if fault.estimate else [])
+        impact = _impact(
+            history, fault, reading.saved, [blame.price for blame in blames], where, not fault.measured
+        )
+        culprits = [
+            Culprit(b.feature, b.price.raw.saved, b.diagnosis.to_json() if b.diagnosis else None)
+            for b in blames
+        ]
+        summary = " ".join(_of_inputs(fault, blames, impact, since))
+        evidence = _proof(blames[0].price.raw.served - reading.saved, reading.saved)
+    else:
+        return None
+    return Incident(
+        fault.key, fault.severity, summary, fault.onset, culprits, evidence=evidence,
+        detected=fault.detected, last_seen=fault.last_seen, version=version, cause=fault.cause, impact=impact,
+        resolved=fault.resolved, resolution=fault.resolution,
+    )  # fmt: skip
+
+
+class Mistakes(NamedTuple):
+    false_positives: float
+    false_negatives: float
+
+
+def _impact(
+    history: History,
+    fault: Fault,
+    change: float,
+    extra: Sequence[Any],
+    where: Sequence[Any] = (),
+    estimated: bool = False,
+) -> Impact:
+    if not history.model.baseline.loss.classifies:
+        return Impact(change, estimated, where=list(where))
+    wrong = (
+        fault.rows * sum(one.false_positives for one in extra),
+        fault.rows * sum(one.false_negatives for one in extra),
+    )
+    cost = history.costs and round(wrong[0] * history.costs[0] + wrong[1] * history.costs[1], 2)
+    return Impact(change, estimated, round(sum(wrong)), cost, list(where))
+
+
+def _proof(without: float, change: float) -> dict[str, Any]:
+    return {"loss_as_served": without + change, "loss_without": without}
+
+
+def _of_inputs(fault: Fault, blames: Sequence[Blame], impact: Impact, since: str) -> Iterator[str]:
+    first = blames[0]
+    yield f'"{first.column}": {_diagnosis(first)} since {since}, in {percent(first.touched)} of rows.'
+    if first.rival and first.rival not in (blame.column for blame in blames):
+        yield f'Or else "{first.rival}" is broken: the two no longer fit, and either may be at fault.'
+    for blame in blames[1:]:
+        yield f'So too "{blame.column}": {_diagnosis(blame)}.'
+    raw, saved = first.price.raw, impact.loss_change or 0
+    # The raw loss is what people know. It is set aside only where it hides the harm.
+    hidden = raw.harm < first.price.calibrated.harm / 4
+    if hidden:
+        raw, saved = first.price.calibrated, sum(blame.price.calibrated.saved for blame in blames)
+    repaired, loss = raw.served - saved, "the loss after calibration" if hidden else "the loss"
+    added = f"{percent(saved / max(repaired, 1e-300))} to {loss}"
+    proof = f"{show(raw.served)} as served, {show(repaired)} as repaired"
+    if fault.resolution == "withdrawn":
+        yield f"The labels show no harm: {loss} is {proof}."
+        return
+    if impact.estimated:
+        changed = round(fault.rows * max(blame.price.changed for blame in blames))
+        yield f"That is estimated to add {added}" + (
+            f", and has changed {_count(changed)} decisions." if changed else "."
         )
     else:
-        summary = (
-            f"The loss went from {overall} since {date}, and no single feature accounts for it. "
-            f"{_bias(evidence, suspect.onset)}: check the labels."
-        )
-    if culprits[1:]:
-        summary += " Also involved: " + ", ".join(f'"{c.feature}"' for c in culprits[1:]) + "."
-    facts = finding.evidence | {"loss_after": loss_after, "signs": signs, "faded": False}
-    return replace(finding, summary=summary, culprits=culprits, evidence=facts)
-
-
-def _bias(evidence: Evidence, onset: int) -> str:
-    baseline, bias = evidence.series.baseline, evidence.tracks["bias"]
-    if baseline.outputs > 1 or baseline.loss.counts_sides:
-        return "Outcomes have moved against the predictions as a whole"
-    before, after = (
-        np.average(bias.values[part, 0], weights=bias.rows[part])
-        for part in (slice(onset), slice(onset, None))
+        yield f"That adds {added} ({proof}){_decisions(impact)}."
+    if conditions := [one for one in impact.where if one["feature"] not in fault.suspects]:
+        yield f"Most of the harm is in rows where {_conditions(conditions)}."
+    yield (
+        "Fix the pipeline that feeds it."
+        if first.diagnosis
+        else "Check the pipeline that feeds it, or retrain if the change is real."
     )
-    side = "above" if after > before else "below"
-    return f"Outcomes have moved {side} the predictions, by {_rounded(abs(after - before))} on average"
 
 
-def _rounded(value: float) -> str:
-    return show(float(f"{value:.3g}"))
-
-
-def _sign(signal: Signal, evidence: Evidence, since: slice) -> str:
-    series = evidence.series
-    values = evidence.tracks[signal.kind].values[since, signal.index]
-    now = float(np.nanmean(values)) if np.isfinite(values).any() else signal.level
-    if signal.kind == "odd":
-        partner = series.features[series.profile.pairs.closest(signal.index) or 0]
-        return f'Its values no longer fit the rest of their rows, such as "{partner.name}".'
-    change = f"{as_share(now):.0%} of rows, up from {as_share(signal.level):.0%}"
+def _diagnosis(blame: Blame) -> str:
+    diagnosis = blame.diagnosis
+    misfit = f'the rest of their rows, such as "{blame.partner}",' if blame.partner else "the labels"
+    if diagnosis is None:
+        return f"its values have not fitted {misfit}"
+    values = [f'"{value}"' if isinstance(value, str) else str(value) for value in diagnosis.values] + ["", ""]
+    line = [f"multiplied by {diagnosis.factor:g}"] * (diagnosis.factor != 1) + [
+        f"shifted by {diagnosis.offset:g}"
+    ] * bool(diagnosis.offset)
     return {
-        "missing": f"It is missing in {change}.",
-        "novel": f"It holds values that the reference never did in {change}.",
-        "stuck": f"It holds one and the same value in {change}.",
-    }[signal.kind]
+        "missing": "it has been missing",
+        "constant": f"it has been stuck at {values[0]}",
+        "swapped": f"the codes {values[0]} and {values[1]} have been swapped",
+        "renamed": f"{values[0]} has been logged as {values[1]}",
+        "rescaled": f"its values have been {' and '.join(line)}",
+        "crossed": f"its values have traded places with those of {values[0]}",
+        "scrambled": "its values have been on the wrong rows",
+    }[diagnosis.kind]
+
+
+def _of_outcomes(
+    history: History, change: Change, impact: Impact, since: str, clues: Sequence[str]
+) -> Iterator[str]:
+    before, after = change.before, change.after
+    losses = f"from {show(before.loss)} to {show(after.loss)}"
+    if before.rates and (impact.wrong_decisions or 0) > 0:
+        accuracy = f"from {before.accuracy:.1%} to {after.accuracy:.1%}"
+        yield f"Accuracy has fallen {accuracy} since {since}{_decisions(impact)}. The loss went {losses}."
+    else:
+        yield f"The loss has {'risen' if after.loss > before.loss else 'fallen'} {losses} since {since}."
+    label = ""
+    if change.outcome and before.rates:
+        label = f"the label went from {percent(change.outcome[0])} positive to {percent(change.outcome[1])}"
+    elif change.outcome:
+        label = f"the mean label went from {show(change.outcome[0])} to {show(change.outcome[1])}"
+    if change.where:
+        yield f"Most of that is in rows where {_conditions(change.where)}{label and '; there ' + label}."
+    elif label:
+        yield f"{label[0].upper()}{label[1:]}."
+    if clues:
+        yield f"{listed(clues)} changed at the same time, but undoing that recovers little."
+    yield "No input explains it: check the labels, or retrain if the change is real."
+
+
+def _of_version(comparison: Comparison, impact: Impact, since: str) -> str:
+    low, change, high = (
+        percent(part / comparison.loss) for part in (comparison.low, comparison.change, comparison.high)
+    )
+    method = {"before and after": "in the windows before"}.get(
+        comparison.method, f"on the {comparison.method}"
+    )
+    return (
+        f"{_title(comparison.version)} has a loss {change} higher than {_name(comparison.against)} {method} "
+        f"(95% interval {low} to {high}), and has served {percent(comparison.traffic)} of rows "
+        f"since {since}{_decisions(impact)}. Roll it back."
+    )
+
+
+def _name(version: str) -> str:
+    return version if version.startswith("the model of ") else f"version {version}"
+
+
+def _title(version: str) -> str:
+    return _name(version)[0].upper() + _name(version)[1:]
+
+
+def _decisions(impact: Impact) -> str:
+    if not impact.wrong_decisions or impact.wrong_decisions < 0:
+        return ""
+    cost = f", which cost {_count(impact.cost)}" if impact.cost and impact.cost > 0 else ""
+    return f": {_count(impact.wrong_decisions)} more wrong decisions{cost}"
+
+
+def _conditions(where: Sequence[dict[str, Any]]) -> str:
+    def phrase(condition: dict[str, Any]) -> str:
+        if "values" in condition:
+            return " or ".join(
+                f'"{value}"' if isinstance(value, str) else show(value) for value in condition["values"]
+            )
+        if "missing" in condition:
+            return "missing"
+        return (
+            f"at least {show(condition['min'])}"
+            if "min" in condition
+            else f"at most {show(condition['max'])}"
+        )
+
+    return " and ".join(f'"{condition["feature"]}" is {phrase(condition)}' for condition in where)
+
+
+def _count(number: float) -> str:
+    """Three digits are all that a sample supports."""
+    return f"{float(f'{number:.3g}'):,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:,.0%}" if abs(fraction) >= 0.095 or fraction == 0 else f"{fraction * 100:.2g}%"

@@ -58,6 +58,24 @@ def _with_levels(view: View, title: str, values: np.ndarray, half: bool) -> Char
     return Chart(title, spec, " ".join(text for text, applies in captions.items() if applies))
 
 
+def witnesses(view: View, column: int) -> list[Chart]:
+    """What the rest of the rows say of a column, which needs no labels. Nothing, if it has no witness."""
+    earlier = view.before.windows if view.before.name == "before" else []
+    windows = [window for window in (*earlier, *view.after.windows) if window.stats.witnesses.rows]
+    times = [view.trace.clock(window.start) for window in windows]
+    lines = {
+        "in how common each value is": [window.stats.witnesses.shift[column] for window in windows],
+        "in which rows hold it": [window.stats.witnesses.surprise[column] for window in windows],
+    }
+    if not np.isfinite(list(lines.values())).any():
+        return []
+    data = c.together(*(c.data(time=times, value=np.array(line), name=name) for name, line in lines.items()))
+    spec = c.lines(data, c.time(), "disagreement", height=170)
+    spec["layer"] += _events(view)
+    title = f"How far {view.series.features[column].name} is from what the rest of its rows say"
+    return [Chart(title, spec, "This needs no labels. A sound column stays near zero.")]
+
+
 def _short_numbers(values: np.ndarray) -> c.Spec:
     return {"format": "~s"} if np.nanmax(np.abs(values), initial=0) >= 1e5 else {}
 

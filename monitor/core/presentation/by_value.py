@@ -26,7 +26,8 @@ def close_up(view: View, column: int) -> list[Block]:
         (f"Values of {name}", values, "A changed unit shifts all bars; swapped categories trade heights."),
         (f"The model's response to {name}", response, "How far each value pushes the prediction."),
     ]
-    if labelled := [(period, rows[rows.has_label]) for period, rows in periods if rows.has_label.any()]:
+    if periods[-1][1].has_label.any():
+        labelled = [(period, rows[rows.has_label]) for period, rows in periods if rows.has_label.any()]
         residual = view.series.baseline.loss.residual
         errors = [residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled]
         contributions = [view.contributions(rows)[:, owner] for _, rows in labelled]

@@ -1,6 +1,7 @@
 """Tables of rows and of incidents."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +38,19 @@ def incidents(found: Sequence[Incident], windowing: Windowing, title: str = "") 
             Link(f"#{incident.id}", f"/incidents/{incident.id}"),
             incident.severity,
             f"ended {windowing.show(incident.resolved)}" if incident.resolved else "open",
-            incident.sentence,
+            incident.summary,
         ]
         for incident in ordered
     ]
     return Table(["incident", "severity", "state", "what happened"], rows, title)
+
+
+def versions(verdicts: Sequence[dict[str, Any]]) -> Table:
+    """The newest first."""
+
+    def row(one: dict[str, Any]) -> list[Any]:
+        change, low, high = (f"{one[key] / one['loss']:+.1%}" for key in ("change", "low", "high"))
+        return [one["version"], one["verdict"], change, f"{low} to {high}", one["against"], one["method"]]
+
+    columns = ["version", "verdict", "loss", "95% interval", "against", "compared on"]
+    return Table(columns, [row(one) for one in verdicts[::-1][:12]], "Versions")

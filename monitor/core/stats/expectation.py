@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
-from monitor.core.losses import Loss, to_output
+from monitor.core.losses import Loss
 from monitor.core.stats.bins import SLOTS
+from monitor.core.stats.calibration import MIN_LABELS, Calibration, fit_calibration
 from monitor.core.stats.metrics import Metrics, classifier_metrics, finite, per_class
 
-MIN_LABELS = 100
 EXPECTED = ("auc", "accuracy", "f1", "log_loss")
 
 
@@ -30,10 +29,9 @@ class Expectation:
             return finite({"loss": total[0], "rmse": np.sqrt(total[1]), "mae": total[2]})
         calibrated = prediction
         if self.calibration is not None:
-            slope, intercept = self.calibration.T
-            calibrated = expit(to_output("logit", prediction) * slope + intercept)
+            calibrated = Calibration(True, *self.calibration.T).apply(prediction)
         calibrated = per_class(calibrated)
-        truth = calibrated * (weight / calibrated.sum(axis=1))[:, None]
+        truth = calibrated * weight[:, None]
         scores = classifier_metrics(per_class(prediction), truth, threshold)
         by_class = [loss.of_prediction(prediction, np.full(len(truth), k)) for k in range(truth.shape[1])]
         expected = (np.array(by_class).T * truth).sum() / weight.sum()
@@ -45,25 +43,11 @@ def fit_expectation(loss: Loss, prediction: np.ndarray, label: np.ndarray, slots
     if len(label) < MIN_LABELS:
         return Expectation()
     if loss.classifies:
-        classes = [1] if prediction.shape[1] == 1 else range(prediction.shape[1])
-        odds = to_output("logit", prediction).T
-        return Expectation(np.array([_platt(x, label == k) for x, k in zip(odds, classes, strict=True)]))
+        fitted = fit_calibration(True, prediction, label)
+        return Expectation(np.c_[fitted.slope, fitted.intercept])
     error = np.abs(label - prediction[:, 0])
     targets = (loss.of_prediction(prediction, label), error**2, error)
     return Expectation(error_tables=np.array([_additive(slots, target) for target in targets]))
-
-
-def _platt(odds: np.ndarray, outcome: np.ndarray) -> np.ndarray:
-    """Damped Newton steps, with a weak pull towards leaving the scores as they are."""
-    design = np.c_[odds, np.ones(len(odds))]
-    unchanged = np.array([1.0, 0.0])
-    fit = unchanged
-    for _ in range(30):
-        probability = expit(design @ fit)
-        curvature = (design.T * (probability * (1 - probability))) @ design + np.eye(2)
-        step = np.linalg.solve(curvature, design.T @ (outcome - probability) - (fit - unchanged))
-        fit = fit + step / max(1.0, 4 * np.abs(step[0]), np.abs(step[1]))
-    return fit
 
 
 def _additive(slots: np.ndarray, target: np.ndarray) -> np.ndarray:

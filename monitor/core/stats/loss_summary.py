@@ -43,8 +43,7 @@ def with_labels(
         window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
 
     weight = weight / weight.sum()
-    row_loss = baseline.loss.value(output, label)
-    loss, loss_variance = _moments(row_loss, weight)
+    loss, loss_variance = _moments(baseline.loss.value(output, label), weight)
     base = float(weight @ baseline.base(label))
     if not np.isfinite(loss - base):
         window.notes.append("The loss is not finite.")
@@ -52,21 +51,24 @@ def with_labels(
     residual = baseline.loss.residual(output, label)
     bias, bias_variance = _moments(residual, weight)
     by_slot = misfit(take_rows(slots, labelled), errors(residual, output), series.profile.usual_errors)
-    stats = LabelStats(stats.confusion, float(loss_variance), bias, bias_variance, by_slot)
-    window = replace(window, labelled=len(label), loss=float(loss), base_loss=base)
+    paid = loss, loss_variance
+    if window.stats.predictions.mismatched and not baseline.surrogate:
+        with np.errstate(over="ignore", invalid="ignore"):  # A logged prediction can be any number.
+            paid = _moments(
+                baseline.loss.value(to_output(baseline.loss.link, served[labelled]), label), weight
+            )
+    selection = _selection(rows.explained.output[rows.scored], labelled[rows.scored])
+    served_loss, served_variance = map(float, paid)
+    stats = LabelStats(
+        stats.confusion, float(loss_variance), bias, bias_variance, by_slot, served_loss, served_variance
+    )
+    window = replace(window, labelled=len(label), loss=float(loss), base_loss=base, selection=selection)
 
     if (judged := labelled & rows.has_shap).any():
         explained = rows.explained if judged.all() else rows.explained[judged]
         label, weight = rows.label[judged], rows.weight[judged] / rows.weight[judged].sum()
-        served_loss = model_loss = row_loss[judged[labelled]]
-        if baseline.surrogate:
-            model_loss = baseline.loss.value(baseline.model_output(explained), label)
-        elif window.stats.predictions.mismatched:
-            with np.errstate(over="ignore", invalid="ignore"):  # A logged prediction can be any number.
-                served_loss = baseline.loss.value(to_output(baseline.loss.link, served[judged]), label)
         contributions, variance = _contributions(explained, label, weight, series, total=loss - base)
         stats = replace(stats, rows=1 / float(weight @ weight), contribution_variance=variance)
-        stats = replace(stats, **_served_loss(served_loss, model_loss, weight))
         stats = replace(stats, **_misdirection(explained, label, weight, series))
         window = replace(window, contributions=contributions)
     return replace(window, stats=replace(window.stats, labels=stats))
@@ -96,12 +98,16 @@ def _contributions(
     return mean + (total - mean.sum()) * part / part.sum(), np.maximum(square - mean**2, 0)
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _served_loss(served: np.ndarray, model: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
-    """Mean and variance of the served predictions' loss, and of the explained model's excess over it."""
-    values = *_moments(served, weight), *_moments(model - served, weight)
-    names = "served_loss", "served_loss_variance", "excess_loss", "excess_loss_variance"
-    return dict(zip(names, map(float, values), strict=True))
+def _selection(output: np.ndarray, labelled: np.ndarray) -> float:
+    """The largest z-score between rows with and without a label, in their output or in how extreme it is."""
+    count, rows = int(labelled.sum()), len(labelled)
+    if count == rows:
+        return 0.0
+    centred = output - output.mean(axis=0)
+    values = np.c_[centred, np.abs(centred).sum(axis=1)]
+    gap = values[labelled].mean(axis=0) - values[~labelled].mean(axis=0)
+    z = gap / (values.std(axis=0) * np.sqrt(1 / count + 1 / (rows - count)) + 1e-300)
+    return float(z[np.abs(z).argmax()])
 
 
 def _misdirection(

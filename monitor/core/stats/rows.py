@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.core.attribution.explained import Explained
-from monitor.core.data.inputs import Inputs
+from monitor.core.data.inputs import Inputs, encode
 from monitor.core.data.tables import TIME
+from monitor.core.data.values import stack
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,34 @@ class Rows:
     @property
     def has_label(self) -> np.ndarray:
         return self.scored & ~np.isnan(self.label)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows as they were served, by any version."""
+
+    table: pa.Table
+    inputs: Inputs
+    prediction: np.ndarray  # (rows, outputs)
+    label: np.ndarray  # NaN where there is none
+    weight: np.ndarray
+    series: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def __getitem__(self, flags: np.ndarray) -> "Sample":
+        arrays = (a[flags] for a in (self.prediction, self.label, self.weight, self.series))
+        return Sample(self.table.filter(flags), self.inputs[flags], *arrays)
+
+    def __add__(self, later: "Sample") -> "Sample":
+        table = stack([self.table, later.table])
+        arrays = (
+            np.concatenate([vars(s)[name] for s in (self, later)])
+            for name in ("prediction", "label", "weight", "series")
+        )
+        return Sample(table, encode(self.inputs.features, table), *arrays)
+
+    @property
+    def labelled(self) -> "Sample":
+        return self[~np.isnan(self.label)]

@@ -1,7 +1,7 @@
-"""A series: one model, background and settings. Windows of two series are never compared."""
+"""A series: one model, background and settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,9 @@ from monitor.core.stats.bins import Bins, count_slots, fit_bins, slack
 from monitor.core.stats.distances import of_numbers, sketch, sorted_columns
 from monitor.core.stats.expectation import Expectation, fit_expectation
 from monitor.core.stats.misfit import errors, usual_errors
-from monitor.core.stats.pairs import Pairs, fit_pairs
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.window import Window
+from monitor.core.stats.witnesses import Witnesses
 
 # Added to each feature's own variance, so that near-copies share the blame instead of exploding.
 RIDGE = 0.1
@@ -27,7 +27,6 @@ class Profile:
 
     bins: Bins
     counts: np.ndarray  # (columns, SLOTS)
-    pairs: Pairs
     expectation: Expectation
     # Quantile sketches; see `core.stats.distances`.
     inputs: np.ndarray
@@ -75,6 +74,19 @@ class Series:
     provisional: bool = False
     version: str = ""
     id: int = 0
+    witnesses: Witnesses = field(default_factory=Witnesses)
+
+    def continues(self, other: "Series") -> bool:
+        """Whether both have one loss and one reference, so that their windows make one history."""
+        ours, theirs = ((s.baseline.loss.definition, s.labels, s.card.reference_rows) for s in (self, other))
+        sketches = {
+            feature.name: sketch for feature, sketch in zip(other.features, other.profile.inputs, strict=True)
+        }
+        return ours == theirs and all(
+            np.array_equal(sketch, sketches.get(feature.name, sketch), equal_nan=True)
+            for feature, sketch in zip(self.features, self.profile.inputs, strict=True)
+            if feature.levels is None
+        )
 
 
 def sample_size(series: Series) -> int:
@@ -92,7 +104,6 @@ def fit_profile(reference: Rows, baseline: Baseline) -> Profile:
     return Profile(
         bins=bins,
         counts=count_slots(slots),
-        pairs=fit_pairs(slots),
         expectation=fit_expectation(loss, prediction[labelled], label, slots[labelled]),
         inputs=sketch(sorted_columns(reference.inputs.matrix)),
         shap=sketch(sorted_columns(one_number(shap))),

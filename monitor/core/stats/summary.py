@@ -10,6 +10,7 @@ from monitor.core.blocks import show
 from monitor.core.data.values import distinct
 from monitor.core.stats import distances
 from monitor.core.stats.bins import SLOTS, count_slots
+from monitor.core.stats.calendar import count_changes
 from monitor.core.stats.loss_summary import with_labels
 from monitor.core.stats.metrics import METRICS, confusion, per_class
 from monitor.core.stats.rows import Rows
@@ -29,12 +30,14 @@ def summarise(
     group_columns: Sequence[str] = (),
     duplicates: int = 0,
 ) -> Window:
+    """`rows` are in order of time."""
     loss, slots = series.baseline.loss, series.profile.bins.assign(rows.inputs)
     unscored = int(np.count_nonzero(~rows.scored))
-    stats = Stats(_input_stats(rows, series, slots), unscored=unscored, duplicates=duplicates)
+    witnesses = series.witnesses.stats(rows.inputs, rows.time)
+    stats = Stats(_input_stats(rows, series, slots), witnesses, unscored=unscored, duplicates=duplicates)
     window = Window(start, end, len(rows), metrics=dict.fromkeys(METRICS), stats=stats)
     if len(rows) < MIN_ROWS:
-        window.notes.append(f"Too small to judge: under {MIN_ROWS} rows.")
+        window.notes.append(f"Too small to judge alone: under {MIN_ROWS} rows.")
     if unscored:
         window.notes.append(f"The model could not score {unscored} rows.")
     scored = rows.scored & (rows.weight > 0)
@@ -63,7 +66,7 @@ def summarise(
     if more_than_a_few(unusable := int(rows.bad_label.sum()), unusable + window.labelled):
         # Often one whole class, spelt another way. The rest would make every feature look broken.
         window.notes.append(f"Not judged: {unusable:,} labels are unusable.")
-        window = replace(window, stats=replace(window.stats, labels=replace(window.stats.labels, rows=0)))
+        window = replace(window, unusable=unusable)
 
     for column in group_columns:
         if column in rows.table.column_names:
@@ -86,7 +89,8 @@ def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> InputStats:
         unreadable=rows.inputs.unreadable,
         unseen={series.features[i].name: names[:5] for i, names in rows.inputs.unseen.items()},
         mode_fraction=distances.mode_fraction(ordered),
-        pairs=profile.pairs.measure(slots).astype(np.float32),
+        changes=count_changes(rows.inputs.matrix),
+        first_value=rows.inputs.matrix[0].copy(),
         drift=Distances(*drift.astype(np.float32).T),
     )
 

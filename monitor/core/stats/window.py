@@ -25,6 +25,8 @@ class Window:
     contributions: np.ndarray | None = None  # by `Series.names`; adds up to loss - base_loss
     metrics: Metrics = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # why something is absent
+    unusable: int = 0  # labels, if they are more than a few
+    selection: float = 0  # how far labelled rows' predictions are from the others', as a z-score
     stats: Stats = field(default_factory=Stats)
     groups: dict[str, dict[str, "Window"]] = field(default_factory=dict)  # by column, then value
 

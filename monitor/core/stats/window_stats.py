@@ -1,13 +1,27 @@
-"""What is kept of a window's rows, beside its loss and metrics. A part with no `rows` is empty."""
+"""What is kept of a window's rows, beside its loss and metrics. A part with no `rows` is empty.
+
+Each field says how it is pooled over windows, and what its first axis follows; see `core.stats.pooling`.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+Pooling = Literal["sum", "mean", "score"]
+Axis = Literal["column", "feature"] | None
 
-def _array() -> Any:
-    return field(default_factory=lambda: np.zeros(0))
+
+def _array(pooling: Pooling = "mean", axis: Axis = None) -> Any:
+    return field(default_factory=lambda: np.zeros(0), metadata={"pooling": pooling, "axis": axis})
+
+
+def _number(pooling: Pooling = "mean") -> Any:
+    return field(default=0, metadata={"pooling": pooling})
+
+
+def _distances(axis: Axis) -> Any:
+    return field(default_factory=Distances, metadata={"axis": axis})
 
 
 @dataclass(frozen=True)
@@ -23,15 +37,14 @@ class Distances:
 
 @dataclass(frozen=True)
 class InputStats:
-    """By input column."""
-
-    counts: np.ndarray = _array()  # (columns, SLOTS)
-    infinite: np.ndarray = _array()
-    unreadable: np.ndarray = _array()
+    counts: np.ndarray = _array("sum", "column")  # (columns, SLOTS)
+    infinite: np.ndarray = _array("sum", "column")
+    unreadable: np.ndarray = _array("sum", "column")
     unseen: dict[str, list[str]] = field(default_factory=dict)  # a few new categories, by column name
-    mode_fraction: np.ndarray = _array()  # of the values that are there, on the commonest one
-    pairs: np.ndarray = _array()  # see `Pairs.measure`
-    drift: Distances = Distances()
+    mode_fraction: np.ndarray = _array(axis="column")  # of the values that are there, on the commonest one
+    changes: np.ndarray = _array(axis="column")  # of value, from one row to the next in time
+    first_value: np.ndarray = _array(axis="column")
+    drift: Distances = _distances("column")
 
     @property
     def constant(self) -> np.ndarray:
@@ -39,50 +52,59 @@ class InputStats:
 
 
 @dataclass(frozen=True)
+class WitnessStats:
+    """Of a sample of `rows`; see `core.stats.witnesses.measure`. NaN for a column with no witness."""
+
+    rows: int = _number("sum")
+    shift: np.ndarray = _array(axis="column")
+    shift_variance: np.ndarray = _array(axis="column")
+    surprise: np.ndarray = _array(axis="column")
+    surprise_variance: np.ndarray = _array(axis="column")
+    off_grid: np.ndarray = _array(axis="column")
+
+
+@dataclass(frozen=True)
 class PredictionStats:
-    drift: Distances = Distances()  # by output
-    decided: np.ndarray = _array()  # weight by predicted class
-    compared: int = 0  # logged predictions that were compared with the loaded model's
-    mismatched: int = 0
+    drift: Distances = _distances(None)  # by output
+    decided: np.ndarray = _array("sum")  # weight by predicted class
+    compared: int = _number("sum")  # logged predictions that were compared with the loaded model's
+    mismatched: int = _number("sum")
     mismatch: str = ""  # an example
 
 
 @dataclass(frozen=True)
 class ShapStats:
-    """By feature."""
-
-    rows: int = 0
-    mean: np.ndarray = _array()
-    size: np.ndarray = _array()  # mean absolute value
-    by_slot: np.ndarray = _array()  # (columns, SLOTS)
-    drift: Distances = Distances()
+    rows: int = _number("sum")
+    mean: np.ndarray = _array(axis="feature")
+    size: np.ndarray = _array(axis="feature")  # mean absolute value
+    by_slot: np.ndarray = _array(axis="column")  # (columns, SLOTS)
+    drift: Distances = _distances("feature")
 
 
 @dataclass(frozen=True)
 class LabelStats:
     """Variances are between rows."""
 
-    confusion: np.ndarray = _array()  # (true class, predicted class)
-    loss_variance: float = 0.0
+    confusion: np.ndarray = _array("sum")  # (true class, predicted class)
+    loss_variance: float = _number()
     bias: np.ndarray = _array()  # mean residual, by output
     bias_variance: np.ndarray = _array()
-    misfit: np.ndarray = _array()  # (columns, SLOTS)
+    misfit: np.ndarray = _array("score", "column")  # (columns, SLOTS)
+    served_loss: float = _number()  # of the logged predictions
+    served_loss_variance: float = _number()
     # The rest is of the labelled rows that were explained. This is their effective number.
-    rows: float = 0
-    contribution_variance: np.ndarray = _array()  # by feature
-    misdirection: np.ndarray = _array()
-    misdirection_variance: np.ndarray = _array()
-    served_loss: float = 0.0  # of the logged predictions
-    served_loss_variance: float = 0.0
-    excess_loss: float = 0.0  # of the explained model over that
-    excess_loss_variance: float = 0.0
+    rows: float = _number("sum")
+    contribution_variance: np.ndarray = _array(axis="feature")
+    misdirection: np.ndarray = _array(axis="feature")
+    misdirection_variance: np.ndarray = _array(axis="feature")
 
 
 @dataclass(frozen=True)
 class Stats:
     inputs: InputStats = InputStats()
+    witnesses: WitnessStats = WitnessStats()
     predictions: PredictionStats = PredictionStats()
     shap: ShapStats = ShapStats()
     labels: LabelStats = LabelStats()
-    unscored: int = 0
-    duplicates: int = 0
+    unscored: int = _number("sum")
+    duplicates: int = _number("sum")

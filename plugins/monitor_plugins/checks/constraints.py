@@ -42,7 +42,7 @@ class Constraints(Check, frozen=True):
     def evaluate(self, history: History) -> list[Finding]:
         windows = [window for window in history.usable() if window.stats.shap.rows][-self.windows :]
         if not windows:
-            raise NoVerdict
+            raise NoVerdict("no rows have been explained")
         findings = []
         for rule in self.rules:
             for kind, judge in (("share", self._fraction), ("direction", self._direction)):

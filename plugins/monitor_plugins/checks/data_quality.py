@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check
+from monitor.core.detection.wording import percent
 from monitor.core.errors import listed
-from monitor.core.history import History, big_enough, gather, run_start
+from monitor.core.history import History, gather, run_start, thickened
 from monitor.core.incidents import Culprit, Finding, Incident
 from monitor.core.stats.bins import MISSING, NOVEL
-from monitor.core.stats.series import Series
 from monitor.core.stats.window import Window
 
 # The last windows are compared with the worst of the earlier ones, less this fraction of outliers.
@@ -53,13 +53,14 @@ class DataQuality(Check, frozen=True):
 
     def evaluate(self, history: History) -> list[Finding]:
         findings = _volume(history, self.volume_factor) + _gap(history, self.volume_factor)
-        if not big_enough(history.windows[-1], labels=False):
+        if not (live := thickened(history.windows, labels=False)):
             return findings + [i.as_finding() for key, i in history.open.items() if key in WORDS]
-        windows = [*history.model.reference, *history.usable()]
-        judged = (_judge(measure, windows, history) for measure in self._measures(windows, history.model))
+        windows = [*history.model.reference, *live]
+        judged = (_judge(measure, windows, history) for measure in self._measures(windows, history))
         return findings + [finding for finding in judged if finding]
 
-    def _measures(self, windows: Sequence[Window], series: Series) -> list[Measure]:
+    def _measures(self, windows: Sequence[Window], history: History) -> list[Measure]:
+        series, ordinary = history.model, ~history.calendar
         rows = gather(windows, lambda window: [window.rows])
         counts = gather(windows, lambda window: window.stats.inputs.counts[:, [MISSING, NOVEL]])
         text, infinite = gather(
@@ -76,8 +77,8 @@ class DataQuality(Check, frozen=True):
             Measure("missing", (counts[..., 0] - text) / rows, self.min_share),
             Measure("type", text / rows, 0),
             Measure("infinite", infinite / rows, 0),
-            Measure("unseen", counts[..., 1] * category / rows, self.min_share / 10),
-            Measure("range", (counts[..., 1] - infinite) * ~category / rows, 2 * self.min_share),
+            Measure("unseen", counts[..., 1] * category * ordinary / rows, self.min_share / 10),
+            Measure("range", (counts[..., 1] - infinite) * ~category * ordinary / rows, 2 * self.min_share),
             Measure("stuck", gather(windows, lambda w: w.stats.inputs.constant) * same * varies, 0.5),
             Measure("duplicates", np.minimum(repeats / rows, 1), 0.01, by_feature=False),
             Measure("unscored", unscored / rows, 0.01, by_feature=False),
@@ -125,15 +126,17 @@ def _judge(measure: Measure, windows: Sequence[Window], history: History) -> Fin
     }
     summary = _summary(measure.kind, evidence, windows[-1], history.windowing.show(onset))
     culprits = [Culprit(names[column]) for column in columns[:20] if measure.by_feature]
-    return Finding(measure.kind, "warning", summary, onset, culprits, evidence=evidence)
+    return Finding(
+        measure.kind, "warning", summary, onset, culprits, evidence=evidence, symptom=measure.by_feature
+    )
 
 
 def _summary(kind: str, evidence: dict[str, dict[str, float]], last: Window, since: str) -> str:
     name, *others = evidence["shares"]
     examples = listed(value[:40] for value in last.stats.inputs.unseen.get(name, [])[:3])
-    summary = WORDS[kind].format(name=name, percent=_percent(evidence["shares"][name]), examples=examples)
+    summary = WORDS[kind].format(name=name, percent=percent(evidence["shares"][name]), examples=examples)
     # Only windows that are wholly stuck are measured, so there is no usual fraction to give.
-    usual = "it usually varies" if kind == "stuck" else f"usually at most {_percent(evidence['usual'][name])}"
+    usual = "it usually varies" if kind == "stuck" else f"usually at most {percent(evidence['usual'][name])}"
     summary += f" since {since}; {usual}."
     return f"{summary} So too: {listed(others, most=5)}." if others else summary
 
@@ -141,7 +144,7 @@ def _summary(kind: str, evidence: dict[str, dict[str, float]], last: Window, sin
 def _volume(history: History, factor: float) -> list[Finding]:
     incident, last = history.open.get("volume"), history.windows[-1]
     usual = _usual_rows(history, incident)
-    if usual is None or history.shares_traffic:
+    if usual is None:
         return []
     low, high = usual
     too_few = last.rows * factor <= low and low - last.rows >= 5 * np.sqrt(low)
@@ -160,7 +163,7 @@ def _volume(history: History, factor: float) -> list[Finding]:
 def _gap(history: History, factor: float) -> list[Finding]:
     """Rows are back, so there is nothing to do. While they were away, `freshness` warned."""
     steps = [later.start - earlier.start for earlier, later in pairwise(history.windows)]
-    if len(steps) < 8 or steps[-1] <= factor * max(steps[:-1]) or history.shares_traffic:
+    if len(steps) < 8 or steps[-1] <= factor * max(steps[:-1]):
         return []
     start, end = history.windows[-2].end, history.windows[-1].start
     summary = f"There are no rows from {history.windowing.show(start)} until {history.windowing.show(end)}."
@@ -170,7 +173,7 @@ def _gap(history: History, factor: float) -> list[Finding]:
 def _usual_rows(history: History, incident: Incident | None) -> Sequence[float] | None:
     """Their range in windows at the same time of the week, where there are enough of those."""
     phase = history.windowing.phase
-    # A series' first window is seldom whole.
+    # The first window is seldom whole.
     earlier = [w for w in history.windows[1:-1] if not incident or w.start < incident.onset]
     alike = [window.rows for window in earlier if phase(window.start) == phase(history.windows[-1].start)]
     if len(earlier) < 7 or not alike:
@@ -178,7 +181,3 @@ def _usual_rows(history: History, incident: Incident | None) -> Sequence[float] 
     if len(alike) >= 3:
         return np.quantile(alike, [0.1, 0.9]).tolist()
     return min(window.rows for window in earlier), max(window.rows for window in earlier)
-
-
-def _percent(fraction: float) -> str:
-    return f"{fraction:.0%}" if fraction >= 0.095 or fraction == 0 else f"{fraction * 100:.2g}%"

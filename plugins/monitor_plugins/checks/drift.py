@@ -40,7 +40,7 @@ class Drift(Check, frozen=True):
         inputs = [feature.name for feature in series.features]
         names = [*inputs, *series.names, *[PREDICTION] * len(series.profile.predictions)]
         distances = self._distances(windows, series)
-        past = (distances > self._threshold(windows, series)) & ~_follows_calendar(windows, series)
+        past = (distances > self._threshold(windows, series)) & ~_follows_calendar(history)
         moved = past[-self.windows :].all(axis=0)
         if not moved.any():
             still = incident and past[-CLEAR_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()
@@ -68,7 +68,7 @@ class Drift(Check, frozen=True):
         )
         culprits = [Culprit(name) for name in ranked[:20] if name != PREDICTION]
         evidence = {"moved": ranked[:100], self.distance: {name: sizes[name] for name in ranked[:20]}}
-        return [Finding("drift", "info", summary, onset, culprits, evidence=evidence)]
+        return [Finding("drift", "info", summary, onset, culprits, evidence=evidence, symptom=True)]
 
     def _distances(self, windows: Sequence[Window], series: Series) -> np.ndarray:
         """(windows, inputs + SHAP values + predictions)."""
@@ -94,14 +94,9 @@ class Drift(Check, frozen=True):
         return threshold ** (1 / power)
 
 
-def _follows_calendar(windows: Sequence[Window], series: Series) -> np.ndarray:
-    """Flags, laid out as the distances are, for columns that vary between windows but not within.
-
-    A weekday or a month differs from the reference as a whole in every window.
-    """
-    counts = series.profile.counts
-    both = [w for w in (*series.reference, *windows) if w.is_dated]
-    same = gather(both, lambda window: window.stats.inputs.constant)
-    columns = (same.mean(axis=0) > 0.75) & (counts.max(axis=1) < 0.99 * counts.sum(axis=1))
+def _follows_calendar(history: History) -> np.ndarray:
+    """Flags, laid out as the distances are. A weekday differs from the reference in every window."""
+    series, counts = history.model, history.model.profile.counts
+    columns = history.calendar & (counts.max(axis=1) < 0.99 * counts.sum(axis=1))
     features = np.isin(np.arange(len(series.names)), series.feature_of_column[columns])
     return np.r_[columns, features, np.zeros(len(series.profile.predictions), bool)]

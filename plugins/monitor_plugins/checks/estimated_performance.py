@@ -21,7 +21,7 @@ class EstimatedPerformance(Check, frozen=True):
 
     def evaluate(self, history: History) -> list[Finding]:
         if history.windows[-1].metrics.get("expected_loss") is None:
-            raise NoVerdict
+            raise NoVerdict("the reference has no labels to estimate from")
         shifts = LevelShifts(history, labels=False)
         windows = shifts.windows
         expected = gather(windows, lambda window: window.metrics.get("expected_loss"))

@@ -1,6 +1,7 @@
 """The loaded model is not the one that served. This check is always on."""
 
 from datetime import datetime
+from itertools import pairwise
 
 from monitor.contracts import Check
 from monitor.core.errors import NoVerdict
@@ -15,12 +16,13 @@ class ModelMismatch(Check, frozen=True):
     runs_on = "rows"
 
     def evaluate(self, history: History) -> list[Finding]:
-        # During a changeover the old model's last rows reach the new one.
+        # When a model's file is replaced, the old model's last rows reach the new one.
+        changeovers = {new.first for old, new in pairwise(history.versions) if old.name == new.name}
         windows = [
-            w for w in history.windows if w.start != history.changeover and w.stats.predictions.compared >= 5
+            w for w in history.windows if w.start not in changeovers and w.stats.predictions.compared >= 5
         ]
         if not windows or windows[-1] is not history.windows[-1]:
-            raise NoVerdict
+            raise NoVerdict("no logged predictions to compare with")
         stats = [window.stats.predictions for window in windows]
 
         def describe(onset: datetime) -> Finding:

@@ -51,9 +51,8 @@ class Performance(Check, frozen=True):
         for shift in shifts.find(
             track, watched, lambda before, after: after - before > self.min_change * np.abs(before)
         ):
-            if shift.key in history.open or not history.is_paged():
-                before, after = signs[shift.index] * shift.before, signs[shift.index] * shift.after
-                since = history.windowing.show(shift.onset)
-                summary = f"{shift.key} went from {show(before)} to {show(after)} since {since}."
-                findings.append(shift.finding("warning", summary))
+            before, after = signs[shift.index] * shift.before, signs[shift.index] * shift.after
+            since = history.windowing.show(shift.onset)
+            summary = f"{shift.key} went from {show(before)} to {show(after)} since {since}."
+            findings.append(shift.finding("warning", summary))
         return findings

@@ -1,47 +1,52 @@
-"""The attribution check inside each segment, for faults too local to show overall."""
+"""The detector inside each segment, for faults too local to show overall."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from monitor.core.detection.faults import find_faults, is_known
+from monitor.core.detection.context import Options
+from monitor.core.detection.state import State
 from monitor.core.errors import NoVerdict
 from monitor.core.history import History
-from monitor.core.incidents import Finding
-from monitor_plugins.checks.loss_attribution import LossAttribution
+from monitor.core.incidents import Incident
+from monitor_plugins.checks.loss_attribution import LossAttribution, incidents_of
 
 # Windows that the overall check gets to claim a fault, since a wide one can show first in a part.
 HEAD_START = 5
 
 
-class Segments(LossAttribution, frozen=True):
-    """Looks at each value of the monitor's `segments` columns. Quiet about faults seen overall."""
+@dataclass
+class BySegment:
+    states: dict[str, State] = field(default_factory=dict)
 
-    def evaluate(self, history: History) -> list[Finding]:
-        last = history.windows[-1]
-        segments = [(c, value) for c in history.segments for value in last.groups.get(c, {})]
+
+class Segments(LossAttribution, frozen=True):
+    """Looks at each value of the monitor's `segments` columns. Quiet about faults seen elsewhere."""
+
+    State: ClassVar[type] = BySegment
+
+    def update(self, history: History, state: Any) -> list[Incident]:
+        segments = [(c, value) for c in history.segments for value in history.windows[-1].groups.get(c, {})]
         # Each further segment is another chance of a false alarm.
         threshold = float(np.sqrt(self.threshold**2 + 2 * np.log(1 + len(segments))))
-        faults = [incident for incident in history.incidents if "signals" in incident.evidence]
-        known: list[Finding] = [incident for incident in faults if not incident.resolved]
-        # Faults seen overall that are over, or accepted, are settled for each segment too.
-        settled = [incident for incident in faults if incident.resolved and not incident.segment]
-        unjudged, findings = dict(history.open), []
+        options, changed = Options(threshold, self.min_loss_change, HEAD_START), list[Incident]()
         for column, value in segments:
-            name, own = f"{column}={value}", history.within(column, value)
-            earlier = [incident for incident in history.check_incidents if incident.segment == name]
-            try:
-                found = find_faults(own, earlier + settled, threshold, self.min_loss_change)
-            except NoVerdict:
-                continue
-            unjudged = {key: one for key, one in unjudged.items() if one.segment != name}
-            for finding in found:
-                if finding.key not in history.open:
-                    young = last.end - finding.onset < HEAD_START * history.windowing.size
-                    if young or is_known(finding, known, history):
-                        continue
-                    finding = replace(finding, key=f"{name} {finding.key}")
-                    known.append(finding)
-                summary = f"In {name}: " + finding.summary.removeprefix(f"In {name}: ")
-                findings.append(replace(finding, summary=summary, segment=name))
-        return findings + [incident.as_finding() for incident in unjudged.values()]
+            name = f"{column}={value}"
+            # To one segment, another's incidents are those of another check.
+            known = [
+                replace(one, check=history.check, key=one.key.removeprefix(f"{name} "))
+                if one.segment == name
+                else replace(one, check="")
+                for one in (*history.incidents, *changed)
+            ]
+            with suppress(NoVerdict):
+                part = replace(history.within(column, value), incidents=known)
+                for one in incidents_of(part, state.states.setdefault(name, State()), options):
+                    changed.append(
+                        replace(
+                            one, key=f"{name} {one.key}", segment=name, summary=f"In {name}: {one.summary}"
+                        )
+                    )
+        return changed

@@ -1,6 +1,7 @@
 """Alertmanager's v2 API."""
 
 import json
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -32,17 +33,15 @@ class Alertmanager(Notifier, frozen=True):
             "endsAt": (now + TEST_LASTS).isoformat(),
             "generatorURL": message.link,
         }
+        alerts = [alert]
         if incident:
             identity = {
                 "alertname": "ShapleyMonitorIncident",
                 "monitor": incident.monitor,
-                "check": incident.check,
-                "severity": incident.severity,
                 "incident": str(incident.id),
-                "feature": message.feature,
                 "segment": incident.segment,
             }
-            alert["labels"] = self.labels | {name: value for name, value in identity.items() if value}
+            alert["labels"] = self._labels(identity, message.labels)
             alert["annotations"] |= {
                 "onset": incident.onset.isoformat(),
                 "culprits": json.dumps(incident.to_json()["culprits"], ensure_ascii=False),
@@ -52,5 +51,12 @@ class Alertmanager(Notifier, frozen=True):
                 alert["annotations"]["acknowledged"] = incident.acknowledged.isoformat()
             alert["startsAt"] = min(incident.detected, now).isoformat()
             alert["endsAt"] = (now + GRACE if message.event == "opened" else now).isoformat()
+            if message.replaces:  # Severity is a label, so the warning is an alert of its own to end.
+                alerts.append(
+                    alert | {"labels": self._labels(identity, message.replaces), "endsAt": now.isoformat()}
+                )
         address = self.url.get_secret_value().rstrip("/").removesuffix("/api/v2/alerts")
-        post_json(f"{address}/api/v2/alerts", json.dumps([alert]).encode(), {**self.headers})
+        post_json(f"{address}/api/v2/alerts", json.dumps(alerts).encode(), {**self.headers})
+
+    def _labels(self, identity: Mapping[str, str | None], announced: Mapping[str, str]) -> dict[str, str]:
+        return self.labels | {name: value for name, value in {**identity, **announced}.items() if value}

@@ -33,7 +33,7 @@ class Summary(Section, frozen=True):
 def _of_incidents(view: View, pages: list[Incident]) -> Iterator[str]:
     if pages:
         yield "The model is being hurt."
-        yield from (incident.sentence for incident in pages[:3])
+        yield from (incident.summary for incident in pages[:3])
     elif any(window.labelled for window in view.after.totals):
         yield "No page is open."
     else:

@@ -1,0 +1,157 @@
+"""A small random forest that predicts one column's slot from the codes of other columns.
+
+Each node regresses a random contrast of the slots, so that it needs one histogram per partner and
+not one per slot. A split is the set of codes that go left, as 64 bits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.core.jit import kernel
+
+CODES, SLOTS = 64, 22
+TREES, TREE_ROWS, LEAF_ROWS = 15, 4000, 6
+PARTNERS_PER_NODE = 5
+BLOCKS, NEW_BLOCK = 15, -1
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Each tree sees half of the blocks of rows, so the other half can be predicted honestly."""
+
+    roots: np.ndarray
+    column: np.ndarray  # by node; -1 for a leaf
+    left_codes: np.ndarray
+    child: np.ndarray  # the left child, which the right one follows; of a leaf, its row in `leaves`
+    leaves: np.ndarray  # (leaves, SLOTS), in 255ths
+
+    def predict(self, codes: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """(rows, SLOTS), by the trees that did not see each row's `block`."""
+        arrays = (np.array(a) for a in (self.roots, self.column, self.left_codes, self.child, self.leaves))
+        return _predict(np.ascontiguousarray(codes), block, *arrays)
+
+
+def fit_forest(
+    codes: np.ndarray, ordered: np.ndarray, partners: np.ndarray, slot: np.ndarray, block: np.ndarray
+) -> Forest:
+    """`codes` is (rows, columns). `ordered` flags the partners that are numbers, and then the target."""
+    return Forest(*_grow(np.ascontiguousarray(codes.T), ordered, partners, slot, block))
+
+
+@kernel
+def _sees(tree: int, block: int) -> bool:
+    """A Hadamard design: each of the 15 trees sees 8 of the 15 blocks, and each block is seen by 8."""
+    bits = (tree + 1) & (block + 1)
+    return (bits ^ bits >> 1 ^ bits >> 2 ^ bits >> 3) & 1 == 1
+
+
+@kernel
+def _grow(
+    codes: np.ndarray, ordered: np.ndarray, partners: np.ndarray, slot: np.ndarray, block: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    np.random.seed(0)
+    most = TREES * (2 * TREE_ROWS // LEAF_ROWS + 1)
+    roots, column = np.zeros(TREES, np.int32), np.full(most, -1, np.int16)
+    left_codes, child = np.zeros(most, np.uint64), np.zeros(most, np.int32)
+    first, last = np.zeros(most, np.int64), np.zeros(most, np.int64)
+    leaves, rows = np.zeros((most // 2 + TREES, SLOTS), np.uint8), np.zeros(len(slot), np.int64)
+    nodes = leaf = 0
+    for tree in range(TREES):
+        count = 0
+        for row in range(len(slot)):  # Reservoir sampling.
+            if _sees(tree, block[row]):
+                place = count if count < TREE_ROWS else int(np.random.random() * (count + 1))
+                rows[place], count = row, count + 1
+        roots[tree], last[nodes] = nodes, min(count, TREE_ROWS)
+        node, nodes = nodes, nodes + 1
+        while node < nodes:
+            members = rows[first[node] : last[node]]
+            partner, bits = _best_split(codes, ordered, partners, slot, members)
+            if partner < 0:
+                counts = np.zeros(SLOTS)
+                for row in members:
+                    counts[slot[row]] += 255 / len(members)
+                for at in range(SLOTS):
+                    leaves[leaf, at] = int(counts[at] + 0.5)
+                child[node], leaf = leaf, leaf + 1
+            else:
+                middle = 0
+                for at, row in enumerate(members):
+                    if bits >> np.uint64(codes[partner, row]) & np.uint64(1):
+                        members[at], members[middle] = members[middle], row
+                        middle += 1
+                column[node], left_codes[node], child[node] = partner, bits, nodes
+                first[nodes], last[nodes] = first[node], first[node] + middle
+                first[nodes + 1], last[nodes + 1] = first[node] + middle, last[node]
+                nodes += 2
+            node += 1
+    return roots, column[:nodes].copy(), left_codes[:nodes].copy(), child[:nodes].copy(), leaves[:leaf].copy()
+
+
+@kernel
+def _best_split(
+    codes: np.ndarray, ordered: np.ndarray, partners: np.ndarray, slot: np.ndarray, members: np.ndarray
+) -> tuple[int, np.uint64]:
+    best_gain, best, best_bits, size = 1e-9, -1, np.uint64(0), len(members)
+    if size < 2 * LEAF_ROWS or not len(partners):
+        return best, best_bits
+    contrast = np.zeros(SLOTS)
+    for at in range(SLOTS):  # A random walk keeps neighbouring numbers together.
+        step = np.random.random()
+        contrast[at] = contrast[at - 1] + step if ordered[-1] and at else step
+    sums, counts, order = np.zeros(CODES), np.zeros(CODES), np.zeros(CODES, np.int64)
+    start = int(np.random.random() * len(partners))
+    for tried in range(min(PARTNERS_PER_NODE, len(partners))):
+        # Partners come strongest first, and the first two are always tried.
+        index = tried if tried < 2 else 2 + (start + tried) % (len(partners) - 2)
+        sums[:], counts[:] = 0.0, 0.0
+        for row in members:
+            sums[codes[partners[index], row]] += contrast[slot[row]]
+            counts[codes[partners[index], row]] += 1
+        total, used = sums.sum(), 0
+        for code in range(CODES):  # An insertion sort of categories by their mean contrast.
+            if counts[code] or ordered[index]:
+                at, used = used, used + 1
+                while (
+                    at
+                    and not ordered[index]
+                    and sums[order[at - 1]] * counts[code] > sums[code] * counts[order[at - 1]]
+                ):
+                    order[at], at = order[at - 1], at - 1
+                order[at] = code
+        left_sum, left, bits = 0.0, 0.0, np.uint64(0)
+        for code in order[:used]:
+            left_sum, left, bits = (
+                left_sum + sums[code],
+                left + counts[code],
+                bits | np.uint64(1) << np.uint64(code),
+            )
+            if LEAF_ROWS <= left <= size - LEAF_ROWS:
+                gain = (left_sum - total * left / size) ** 2 / (left * (size - left))
+                if gain > best_gain:
+                    best_gain, best, best_bits = gain, partners[index], bits
+    return best, best_bits
+
+
+@kernel
+def _predict(
+    codes: np.ndarray,
+    block: np.ndarray,
+    roots: np.ndarray,
+    column: np.ndarray,
+    left_codes: np.ndarray,
+    child: np.ndarray,
+    leaves: np.ndarray,
+) -> np.ndarray:
+    out = np.zeros((len(codes), SLOTS), np.float32)
+    for tree, root in enumerate(roots):
+        for row in range(len(codes)):
+            if not _sees(tree, block[row]):
+                node = root
+                while column[node] >= 0:
+                    goes_left = left_codes[node] >> np.uint64(codes[row, column[node]]) & np.uint64(1)
+                    node = child[node] + 1 - np.int32(goes_left)
+                for at in range(SLOTS):
+                    out[row, at] += leaves[child[node], at]
+    return out
