@@ -26,6 +26,7 @@ from monitor.reports import records
 from monitor.reports.building import Report, build_report, load_sections
 from monitor.reports.drawing import templates
 from monitor.reports.formats import save
+from monitor.reports.scope import Scope
 from monitor.reports.view_loader import Viewer
 from monitor.runtime.executors import Threads
 from monitor.runtime.job import Job
@@ -86,7 +87,9 @@ class Analysis:
 
     def show(self, *sections: str | dict[str, Any], period: str | timedelta = "7d") -> Shown:
         """Sections by name or with their options; the default ones if none is given."""
-        return Shown(build_report(self.viewer, load_sections(sections, Path.cwd()), parse_duration(period)))
+        return Shown(
+            build_report(self.viewer, load_sections(sections, Path.cwd()), Scope(parse_duration(period)))
+        )
 
     def save(self, path: str | Path, sections: Sequence[Any] = (), period: str | timedelta = "7d") -> None:
         """Write the report, as HTML, Markdown or Word according to the file's name."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from statistics import median
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 USUAL_WINDOWS = 14
 app = typer.Typer()
 Number = Annotated[int, typer.Argument(metavar="ID", help="From `monitor incidents`.")]
+Note = Annotated[str, typer.Option(help="For the others on call.")]
 
 
 class Format(StrEnum):
@@ -91,7 +93,7 @@ def explain(
     settings = read_settings(config)
     with store(settings) as db:
         viewer = Viewer(Job.from_settings(settings.monitor(name), settings.folder), db)
-        explanation = explain_row(*viewer.row(row_id))
+        explanation = explain_row(*viewer.row(row_id), viewer.job.settings.timezone)
     if as_json:
         return print_json(explanation)
     return _print_explanation(explanation)
@@ -160,12 +162,17 @@ def report(
     kind: Annotated[Format | None, typer.Option("--format", help="Default: from the file's name.")] = None,
     sections: Annotated[str | None, typer.Option(help="Names with commas between, or `all`.")] = None,
     period: Annotated[str, typer.Option(help="How far back from the newest window.")] = "7d",
+    since: Annotated[str | None, typer.Option("--from", help="A first date, in place of the period.")] = None,
+    until: Annotated[str | None, typer.Option("--to", help="The last date.")] = None,
+    version: Annotated[str, typer.Option(help="Only this version's rows.")] = "",
+    segment: Annotated[str, typer.Option(help="Only this segment's rows, as column=value.")] = "",
     template: Annotated[Path | None, typer.Option(help="Your own Jinja template.")] = None,
     config: Config = None,
 ) -> None:
     """Write a report now."""
     from monitor.reports.building import build_report, load_sections
     from monitor.reports.formats import save
+    from monitor.reports.scope import Scope, read_dates
     from monitor.reports.view_loader import Viewer
     from monitor.runtime.job import Job
 
@@ -173,17 +180,19 @@ def report(
     chosen = load_sections(sections and [part.strip() for part in sections.split(",")], settings.folder)
     with store(settings) as db:
         viewer = Viewer(Job.from_settings(settings.monitor(name), settings.folder), db)
-        save(build_report(viewer, chosen, parse_duration(period)), out, kind, template)
+        dates = read_dates(since, until, viewer.job.settings.windowing)
+        scope = Scope(parse_duration(period), dates, version=version, segment=segment)
+        save(build_report(viewer, chosen, scope), out, kind, template)
     print(f"Wrote {out}.")
 
 
 @app.command()
-def acknowledge(number: Number, config: Config = None) -> None:
+def acknowledge(number: Number, note: Note = "", config: Config = None) -> None:
     """Mark an incident as being looked at."""
     from monitor.reports import records
 
     with store(read_settings(config)) as db, db.write() as connection:
-        records.acknowledge(connection, number)
+        records.acknowledge(connection, number, note)
     print(f"Acknowledged incident {number}.")
 
 
@@ -191,21 +200,35 @@ def acknowledge(number: Number, config: Config = None) -> None:
 def silence(
     number: Number,
     duration: Annotated[str, typer.Option("--for", help="Such as 4h; 0s ends a silence.")] = "1d",
+    note: Note = "",
     config: Config = None,
 ) -> None:
     """Hold back an incident's notifications for a while."""
     from monitor.reports import records
 
-    with store(read_settings(config)) as db, db.write() as connection:
-        until = records.silence(connection, number, parse_duration(duration)).silenced_until
-    print(f"Incident {number} is silenced until {until:%Y-%m-%d %H:%M %Z}.")
+    settings, length = read_settings(config), parse_duration(duration)
+    with store(settings) as db, db.write() as connection:
+        incident = records.silence(connection, number, length, note)
+    zone = next((one.timezone for one in settings.monitors if one.name == incident.monitor), UTC)
+    until = (incident.silenced_until or datetime.now(UTC)).astimezone(zone)
+    print(
+        f"Incident {number} is "
+        + (f"silenced until {until:%Y-%m-%d %H:%M %Z}." if length else "no longer silenced.")
+    )
 
 
 @app.command()
-def accept(number: Number, config: Config = None) -> None:
+def accept(
+    number: Number,
+    note: Note = "",
+    false_alarm: Annotated[
+        bool, typer.Option("--false-alarm", help="Record that nothing was wrong.")
+    ] = False,
+    config: Config = None,
+) -> None:
     """End an incident, and take its level as the new normal."""
     from monitor.reports import records
 
     with store(read_settings(config)) as db, db.write() as connection:
-        records.accept(connection, number)
+        records.accept(connection, number, note, false_alarm)
     print(f"Accepted incident {number}. Later windows are compared with its level.")

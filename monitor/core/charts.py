@@ -9,12 +9,28 @@ from typing import Any
 
 import numpy as np
 
+from monitor.core.blocks import Block, Chart, Text
+
 Spec = dict[str, Any]
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
 BLUE, ORANGE, GREY, INK = "#0072B2", "#D55E00", "#8a94a0", "#1f2933"
 PALETTE = [BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK]
 DIVERGING = [BLUE, "#f4f4f2", ORANGE]
+HEAT_LEGEND = {
+    "orient": "bottom",
+    "gradientLength": 160,
+    "gradientThickness": 8,
+    "format": "+.2~g",
+    "titleLimit": 260,
+}
+# Long names differ anywhere, and often only at their end. So they are wrapped, and lose their middle last.
+LINE = 24
+WRAPPED = (
+    f"length(@) <= {LINE} ? @ : length(@) <= {2 * LINE} "
+    "? [slice(@, 0, ceil(length(@) / 2)), slice(@, ceil(length(@) / 2))] "
+    f": [slice(@, 0, {LINE}) + '\N{HORIZONTAL ELLIPSIS}', slice(@, -{LINE})]"
+).replace("@", "datum.label")
 THEME = {
     "background": "white",
     "font": "Inter, Helvetica, Arial, Liberation Sans, sans-serif",
@@ -29,8 +45,14 @@ THEME = {
         "tickColor": "#cbd2d9",
         "labelLimit": 150,
     },
+    "axisYDiscrete": {
+        "labelExpr": WRAPPED,
+        "labelLimit": 200,
+        "labelLineHeight": 11,
+        "labelOffset": {"expr": f"length(datum.label) > {LINE} ? -5 : 0"},
+    },
     "axisQuantitative": {"tickCount": 5},
-    "legend": {"orient": "top", "labelLimit": 150, "titleFontWeight": "normal", "columnPadding": 12},
+    "legend": {"orient": "top", "labelLimit": 260, "titleFontWeight": "normal", "columnPadding": 12},
     "range": {"category": PALETTE},
 }
 
@@ -65,7 +87,8 @@ def category(field: str, title: str | None = None, **more: Any) -> Spec:
 def time(field: str = "time", **more: Any) -> Spec:
     """For times from `Trace.clock`, which are already on the monitor's wall clock."""
     axis: Spec = {"grid": False, "labelOverlap": True, "labelSeparation": 12, "labelFlush": True}
-    axis["format"] = {"hours": "%H:%M", "date": "%b %d", "week": "%b %d", "month": "%b", "quarter": "%b"}
+    clock = dict.fromkeys(("seconds", "minutes", "hours"), "%b %d %H:%M")
+    axis["format"] = clock | {"date": "%b %d", "week": "%b %d", "month": "%b", "quarter": "%b"}
     return {"field": field, "type": "temporal", "title": None, "scale": {"type": "utc"}, "axis": axis, **more}
 
 
@@ -85,14 +108,16 @@ def layers(*parts: Spec, height: int = 200) -> Spec:
 
 def by_rows(count: int) -> int:
     """The height of a chart with one line per name."""
-    return max(44, 22 * count)
+    return max(48, 24 * count)
 
 
 def lines(values: Spec, x: Spec, y_title: str, *extra: Spec, height: int = 200, zero: bool = False) -> Spec:
     """One line per `name`, of `value`."""
     names = {row["name"] for row in values["values"]}
     colour = category("name", legend={"columns": 4} if len(names) > 1 else None)
-    dots = len(values["values"]) <= 30 * len(names)
+    known = np.array([False, *(row["value"] is not None for row in values["values"]), False])
+    # A line does not show a value that has no neighbour.
+    dots = known.sum() <= 30 * len(names) or (known[1:-1] & ~known[:-2] & ~known[2:]).any()
     style = {
         "strokeWidth": 1.7 if len(values["values"]) <= 120 * len(names) else 1.1,
         "point": {"size": 18} if dots else False,
@@ -189,6 +214,28 @@ def markers(events: Sequence[tuple[int, str]], colour: str, written: bool) -> li
     style = {"color": colour, "align": "center", "baseline": "bottom", "fontSize": 11, "limit": 130}
     text = mark("text", values, style, x=time(), y={"value": -2}, text={"field": "event"})
     return [rule, text] if written and len(set(labels)) == len(labels) <= 3 else [rule]
+
+
+def without_blanks(blocks: Sequence[Block]) -> list[Block]:
+    """A chart with nothing to draw becomes a line that says so."""
+    return [
+        Text(f"{one.title}: there is nothing to draw.", note=True)
+        if isinstance(one, Chart) and _is_blank(one.spec)
+        else one
+        for one in blocks
+    ]
+
+
+def _is_blank(spec: Spec) -> bool:
+    layers = [spec | layer for layer in spec.get("layer", [{}])]
+    # Marks of events and levels have a place on one axis alone.
+    fields = [[layer.get("encoding", {}).get(axis, {}).get("field") for axis in "xy"] for layer in layers]
+    placed = [(layer, both) for layer, both in zip(layers, fields, strict=True) if all(both)]
+    return bool(placed) and not any(
+        None not in (row.get(x, 0), row.get(y, 0))
+        for layer, (x, y) in placed
+        for row in layer.get("data", {}).get("values", [{}])
+    )
 
 
 def with_safe_titles(spec: Spec) -> Spec:

@@ -74,6 +74,7 @@ class Incident(Finding):
     resolution: Resolution | None = None
     acknowledged: datetime | None = None
     silenced_until: datetime | None = None
+    answers: Sequence[dict[str, str]] = ()  # people's, oldest first, each with `time`, `answer` and `note`
 
     @property
     def state(self) -> str:
@@ -109,6 +110,16 @@ class Incident(Finding):
         # People accept by the clock, which can be far ahead of the data.
         return self.resolved if self.resolved and self.resolution != "accepted" else self.last_seen
 
+    @property
+    def is_false_alarm(self) -> bool:
+        return any(one["answer"] == "false alarm" for one in self.answers)
+
+    @property
+    def measured_until(self) -> datetime:
+        """The end of the windows that its figures are of."""
+        until = self.evidence.get("until") if self.cause else None
+        return datetime.fromisoformat(until) if until else self.last_seen
+
     def to_json(self) -> dict[str, Any]:
         times = ("onset", "detected", "resolved", "acknowledged", "silenced_until")
         plain = (
@@ -131,6 +142,7 @@ class Incident(Finding):
             "where": list(self.impact.where),
             "culprits": [vars(culprit) for culprit in self.culprits],
             "symptoms": list(self.symptoms.values()),
+            "answers": list(self.answers),
             "evidence": self.evidence,
         }
 
@@ -177,7 +189,16 @@ def revise(incidents: Sequence[Incident], changed: Sequence[Incident], **origin:
     for old in incidents:
         new = unmatched.pop(old.key, None) if old.check == origin["check"] else None
         if new and old.resolution != "accepted":
-            kept = "id", "monitor", "check", "series_id", "symptoms", "acknowledged", "silenced_until"
+            kept = (
+                "id",
+                "monitor",
+                "check",
+                "series_id",
+                "symptoms",
+                "acknowledged",
+                "silenced_until",
+                "answers",
+            )
             fields = {name: getattr(old, name) for name in kept}
             old = replace(
                 new, **fields, version=new.version or old.version, detected=min(old.detected, new.detected)

@@ -1,8 +1,6 @@
 """Scheduled reports. However many runs were missed while the daemon was down, one is made."""
 
 import hashlib
-import io
-import zipfile
 from datetime import UTC, datetime
 
 import fsspec
@@ -11,7 +9,8 @@ from monitor.config.crontab import next_run
 from monitor.config.settings import ReportSettings
 from monitor.core.blocks import Text
 from monitor.reports.building import Report, build_report, load_sections
-from monitor.reports.formats import Files, render
+from monitor.reports.formats import as_one_file, render
+from monitor.reports.scope import Scope
 from monitor.reports.view_loader import Viewer
 from monitor.runtime.job import Job
 from monitor.store import monitors, outbox
@@ -40,7 +39,9 @@ def report_if_due(schedule: ReportSettings, job: Job, db: Database, url: str) ->
         # Named after the run that was due, so that a retry writes over its own file.
         repeat = "-2" if due.fold else ""  # In the hour that comes twice when clocks go back.
         name = f"{job.name}-{due:%Y-%m-%d-%H%M}{repeat}.{schedule.format}"
-        report = build_report(Viewer(job, db), load_sections(schedule.sections, job.folder), schedule.period)
+        report = build_report(
+            Viewer(job, db), load_sections(schedule.sections, job.folder), Scope(schedule.period)
+        )
         files = render(report, schedule.format, name, schedule.template)
         if schedule.to:
             for path, data in files.items():
@@ -49,7 +50,7 @@ def report_if_due(schedule: ReportSettings, job: Job, db: Database, url: str) ->
                 ) as file:
                     file.write(data)
 
-        sent_as, attachment = (name, files[name]) if len(files) == 1 else (f"{name}.zip", _zipped(files))
+        sent_as, attachment = as_one_file(files)
         link = f"{url}/monitors/{job.name}"
         content = {"title": report.title, "text": _opening_text(report), "file": sent_as, "link": link}
         monitor = MonitorStore.open(locked, job.settings).id
@@ -68,13 +69,5 @@ def _key(schedule: ReportSettings, job: Job) -> str:
 
 
 def _opening_text(report: Report) -> str:
-    texts = [block.text for block in report.parts[0].blocks if isinstance(block, Text)]
+    texts = [block.text for block in report.parts[0].blocks if isinstance(block, Text) and not block.note]
     return " ".join(texts) or report.subtitle
-
-
-def _zipped(files: Files) -> bytes:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for path, data in files.items():
-            archive.writestr(path, data)
-    return content.getvalue()

@@ -12,8 +12,10 @@ from monitor.config.registry import installed
 from monitor.config.settings import DEFAULT_SECTIONS, PluginSettings
 from monitor.contracts import Section
 from monitor.core.blocks import Block, Text, checked
+from monitor.core.charts import without_blanks
 from monitor.core.errors import NotApplicable, describe
 from monitor.core.presentation.view import View
+from monitor.reports.scope import Scope
 from monitor.reports.view_loader import Viewer
 
 # A report's charts show this many of its periods, so that the last can be compared with the usual.
@@ -51,7 +53,7 @@ def load_sections(wanted: Sequence[Any] | None, folder: Path) -> list[tuple[str,
 
 def build_part(name: str, section: Section, view: View) -> Part:
     try:
-        blocks = checked(list(section.build(view)))
+        blocks = without_blanks(checked(list(section.build(view))))
     except NotApplicable as reason:
         blocks = [Text(f"Does not apply. {reason}", note=True)]
     except Exception as error:
@@ -61,14 +63,18 @@ def build_part(name: str, section: Section, view: View) -> Part:
     return Part(name, section.title, blocks)
 
 
-def build_report(viewer: Viewer, sections: Sequence[tuple[str, Section]], period: timedelta) -> Report:
+def build_report(viewer: Viewer, sections: Sequence[tuple[str, Section]], scope: Scope) -> Report:
     settings = viewer.job.settings
     title = f"Model report: {settings.name}"
     made = f"{datetime.now(settings.timezone):%Y-%m-%d %H:%M %Z}"
     try:
-        view = viewer.view(period, shown=max(PERIODS_SHOWN * period, 30 * settings.window))
+        view = viewer.view(scope, context_of(scope, settings.window))
     except NotApplicable as reason:
         return Report(title, f"Made {made}", [Part("summary", "Summary", [Text(str(reason))])])
-    first, last = (view.windowing.show(t) for t in (view.span[0], view.span[1] - timedelta(seconds=1)))
-    subtitle = f"{first} to {last} \N{MIDDLE DOT} made {made}"
+    subtitle = f"{view.scope} \N{MIDDLE DOT} made {made}. {view.sampled}".strip()
     return Report(title, subtitle, [build_part(name, section, view) for name, section in sections])
+
+
+def context_of(scope: Scope, window: timedelta) -> timedelta:
+    """How much history is drawn. Dates that someone chose are drawn as they are."""
+    return timedelta(0) if any(scope.dates) else max(PERIODS_SHOWN * scope.period, 30 * window)

@@ -3,6 +3,7 @@
 import base64
 import logging
 import re
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,17 @@ def _data_url(chart: Chart) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
+def _around_names(text: str, names: Collection[str]) -> list[tuple[str, bool]]:
+    """Its pieces, each with whether it is one of the names: all of it, in quotes, or a title's last words."""
+    if text in names:
+        return [(text, True)]
+    title = re.fullmatch(r"(.*? (?:of|by|to) )(.*)", text)
+    if title and title[2] in names:
+        return [(title[1], False), (title[2], True)]
+    pieces = re.split('(")', text)
+    return [(piece, at % 4 == 2 and piece in names) for at, piece in enumerate(pieces)]
+
+
 @cache
 def templates(folder: Path = TEMPLATES) -> jinja2.Environment:
     """A user's template is looked for in its own `folder`, and can import ours."""
@@ -73,5 +85,6 @@ def templates(folder: Path = TEMPLATES) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"show": show, "data_url": _data_url, "vega_lite": vega_lite}
+    environment.filters["around_names"] = _around_names
     environment.filters["kind"] = lambda block: type(block).__name__.lower()
     return environment

@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -45,6 +46,17 @@ def save(report: Report, path: Path, kind: str | None = None, template: Path | N
     for name, content in render(report, kind, path.name, str(template) if template else None).items():
         (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
         (path.parent / name).write_bytes(content)
+
+
+def as_one_file(files: Files) -> tuple[str, bytes]:
+    """Its name and content: the document, or a zip archive if it has pictures beside it."""
+    name, *pictures = files
+    if not pictures:
+        return name, files[name]
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for path, data in files.items():
+            archive.writestr(path, data)
+    return f"{name}.zip", content.getvalue()
 
 
 def _escape(value: Any) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from monitor.config.settings import MonitorSettings
 from monitor.core.blocks import show
+from monitor.core.data.durations import format_duration
 from monitor.core.data.windowing import WARM_UP, Windowing
 from monitor.core.errors import InputError
 from monitor.core.incidents import Incident
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # A longer gap comes from a stray date, and is not spelt out window by window.
 MAX_EMPTY_WINDOWS = 5000
+LONGEST_NOTE, KEPT_ANSWERS = 2000, 500
 
 
 def history_entries(
@@ -140,20 +142,44 @@ def status_line(connection: Connection, name: str) -> str:
     return f"{name}: {status.rows if status else 0:,} rows stored. Open incidents: {still_open}."
 
 
-def acknowledge(connection: Connection, incident: int) -> Incident:
-    return incidents.change(connection, incident, acknowledged=datetime.now(UTC))
+def acknowledge(connection: Connection, incident: int, note: str = "") -> Incident:
+    return _answer(connection, incident, "acknowledged", note, acknowledged=datetime.now(UTC))
 
 
-def silence(connection: Connection, incident: int, length: timedelta) -> Incident:
+def silence(connection: Connection, incident: int, length: timedelta, note: str = "") -> Incident:
     """Hold back its notifications for a while. A length of zero ends a silence."""
     if length > timedelta(days=366):
         raise InputError("A silence lasts at most 366d. To end the incident, accept it.")
-    return incidents.change(connection, incident, silenced_until=datetime.now(UTC) + length)
+    answer = f"silenced for {format_duration(length)}" if length else "silence ended"
+    return _answer(connection, incident, answer, note, silenced_until=datetime.now(UTC) + length)
 
 
-def accept(connection: Connection, incident: int) -> Incident:
+def accept(connection: Connection, incident: int, note: str = "", false_alarm: bool = False) -> Incident:
     """End an incident by taking its level as the new normal."""
-    if incidents.get(connection, incident).resolved:
-        raise InputError(f"Incident {incident} has already ended.")
+    answer = "false alarm" if false_alarm else "accepted"
+    if false_alarm and incidents.get(connection, incident).resolved:
+        return _noted(connection, incident, answer, note)
+    ended = _answer(connection, incident, answer, note, resolved=datetime.now(UTC), resolution="accepted")
     outbox.enqueue_ending(connection, incident)
-    return incidents.change(connection, incident, resolved=datetime.now(UTC), resolution="accepted")
+    return ended
+
+
+def add_note(connection: Connection, incident: int, note: str) -> Incident:
+    if not note.strip():
+        raise InputError("The note is empty. Write one first.")
+    return _noted(connection, incident, "note", note)
+
+
+def _answer(connection: Connection, incident: int, answer: str, note: str, **changes: Any) -> Incident:
+    if incidents.get(connection, incident).resolved:
+        raise InputError(f"Incident {incident} has already ended. It can still take a note.")
+    return _noted(connection, incident, answer, note, **changes)
+
+
+def _noted(connection: Connection, incident: int, answer: str, note: str, **changes: Any) -> Incident:
+    if len(note) > LONGEST_NOTE:
+        raise InputError(f"A note has at most {LONGEST_NOTE:,} characters. Link to a longer text.")
+    # A write comes first, so that the row is locked and two answers at once are both kept.
+    earlier = incidents.change(connection, incident, id=incident, **changes).answers
+    new = {"time": datetime.now(UTC).isoformat(), "answer": answer, "note": note.strip()}
+    return incidents.change(connection, incident, answers=[*earlier, new][-KEPT_ANSWERS:])

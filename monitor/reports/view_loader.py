@@ -1,42 +1,39 @@
 """Builds a `View` from the store. It only reads, and takes no lock, so polling never waits for it."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
-from sqlalchemy import Connection
 
 from monitor.config.loading import build
 from monitor.core.attribution.attributor import Attributor
+from monitor.core.attribution.explained import UNEXPLAINED
 from monitor.core.data.durations import format_duration
-from monitor.core.data.samples import sample_by_id, shuffled
-from monitor.core.data.tables import ID
-from monitor.core.data.values import array_of, as_ids, stack
-from monitor.core.data.windowing import to_key
-from monitor.core.errors import InputError, NotApplicable
-from monitor.core.history import memory
+from monitor.core.data.windowing import WARM_UP
+from monitor.core.detection.served_loss import BEFORE_WINDOWS
+from monitor.core.errors import NotApplicable, nearest
 from monitor.core.incidents import Incident
+from monitor.core.presentation.period import Period, Served
 from monitor.core.presentation.trace import make_trace
-from monitor.core.presentation.view import Period, View
+from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
-from monitor.core.stats.series import Series, sample_size
-from monitor.core.stats.window import Window, of_group
+from monitor.core.stats.series import Series
+from monitor.reports import records
+from monitor.reports.health import coverage_of
+from monitor.reports.periods import Periods, version_name
+from monitor.reports.samples import Samples
+from monitor.reports.scope import Scope
 from monitor.runtime.job import Job
-from monitor.store import chunks, ids, incidents, monitors, windows
-from monitor.store import series as stored
+from monitor.store import incidents, monitors, windows
 from monitor.store.database import Database
-from monitor.store.joining import concatenate, current_labels, join, rows_of, with_labels
 from monitor.store.monitor_store import MonitorStore
+from monitor.store.windows import Span
 
 MAX_DRAWN_WINDOWS = 10_000
-# Rows read for a sample, as a multiple of its size, between these numbers of windows.
-READ_FACTOR, FEWEST_WINDOWS, MOST_WINDOWS = 30, 7, 170
-STATS_CELLS = 60_000
+# A version's rows are charted only if it has this part of the rows of the busiest.
+MAIN_VERSION = 0.2
 
 
 @dataclass(frozen=True)
@@ -51,163 +48,217 @@ class Viewer:
             row = monitors.find(connection, self.job.name)
         return MonitorStore(self.db, row.id if row else 0)
 
+    @cached_property
+    def spans(self) -> list[Span]:
+        with self.db.read() as connection:
+            return windows.spans(connection, self.store.id)
+
     def view(
         self,
-        period: timedelta = timedelta(days=7),
-        shown: timedelta | None = None,
+        scope: Scope = Scope(),  # noqa: B008
+        context: timedelta = timedelta(0),
         incident: Incident | None = None,
-        segment: str | None = None,
         row: str | None = None,
+        only: Sequence[str] = (),
     ) -> View:
-        """The newest `period` against the reference, or an incident's before and after.
+        """A period against the reference or another, or an incident's before and after.
 
-        `shown` is how much history to draw; `segment`, as `column=value`, narrows that history.
+        Charts of the history reach back by `context`, if that is longer than the period. Samples have `only`
+        these inputs, if any are given.
         """
-        job, store, windowing = self.job, self.store, self.job.settings.windowing
+        job, windowing = self.job, self.job.settings.windowing
         with self.db.read() as connection:
             status = monitors.find(connection, job.name)
-            spans = windows.spans(connection, store.id)
-            if not spans:
+            if not self.spans:
                 raise NotApplicable((status and status.error) or "No predictions have been stored yet.")
-            span = next((s for s in spans if incident and s.id == incident.series_id), spans[-1])
-            series = store.series(connection, span.id)
-            # `after` runs from start to end, and the charts from first to last.
-            end = windowing.end_of(span.last)
-            start = _period_start(connection, span, windowing.start_of(end - period))
-            first, last = end - shown if shown else None, None
-            before = self._reference(series)
-            if incident and incident.series_id:
-                start, end = incident.onset, min(end, incident.last_seen)
-                context = min(max(2 * (end - start), 45 * windowing.size), 400 * windowing.size)
-                first, last = start - context, end + 14 * windowing.size
-                spans = [span]
-                if span.first < start:
-                    before = self._period("before", series, start - 30 * windowing.size, start)
-            parts = [(s.names, self._drawn(connection, s.id, first, last, segment)) for s in spans]
-            if not any(drawn for _, drawn in parts):
-                raise NotApplicable("No window in this range has rows.")
-            trace = make_trace(parts, windowing)
-            found = incidents.find(connection, store.id, lasting_past=start)
-            pipeline = monitors.status(connection, store.id, job.settings)
-        later = sorted(spans, key=lambda s: (s.first, s.id))[1:]
+            found = incidents.find(connection, self.store.id)
+            pipeline = monitors.status(connection, self.store.id, job.settings)
+            judged, compared = (
+                coverage_of(connection, job.settings),
+                records.version_verdicts(connection, job.settings),
+            )
+        if incident and incident.series_id:
+            scope = self._around(incident, scope)
+        spans = self._of_version(scope.version)
+        start, end = self._dates(scope, spans)
+        first, last = min(start, end - min(context, MAX_DRAWN_WINDOWS * windowing.size)), end
+        if incident and incident.series_id:
+            first = start - min(max(2 * (end - start), 45 * windowing.size), 400 * windowing.size)
+            last = end + 14 * windowing.size
+
+        faults = [one for one in found if one.cause == "input" and one.resolution != "withdrawn"]
+        samples = Samples(self.store, job.settings.columns, scope.segment, only)
+        periods = Periods(
+            samples,
+            windowing,
+            spans,
+            [replace(one, resolved=one.resolved and one.end_in_data) for one in faults],
+        )
+        drawn = periods.served(first, last)
+        series = periods.series(_main(drawn, start, end))
+        # Another reference or loss gives figures that cannot be added to these.
+        lineage = self._lineage(series)
+        drawn = [one for one in drawn if one.id in lineage]
+        periods = replace(periods, spans=[span for span in spans if span.id in lineage])
+
+        name = "after" if incident else "period" if scope.dates[1] else "now"
+        after = periods.dated(name, drawn, series, start, end)
+        before = self._before(replace(periods, spans=list(lineage.values())), scope, series, bool(incident))
         return View(
             monitor=job.name,
             series=series,
             windowing=windowing,
             status=pipeline,
-            trace=trace,
-            versions=[(s.first, s.version or "new model") for s in later if s.first >= trace.starts[0]],
-            incidents=[one for one in found if not one.resolved or one.resolved >= start],
+            trace=make_trace(drawn, windowing, partial(_usual, periods, before)),
+            incidents=[
+                one
+                for one in found
+                if (not one.resolved or one.resolved >= start)
+                and (one.onset < end or not scope.dates[1])
+                and (not scope.segment or one.segment in (None, scope.segment))
+            ],
             before=before,
-            after=self._period("after" if incident else "now", series, start, end),
-            span=(max(start, span.first), end),
+            after=after,
+            load_measured=partial(self._measured, periods, after, series, scope),
+            judging=judged.reason,
+            verdicts=compared,
             settings=job.settings.model_dump(include={"task", "threshold", "explain_rows"})
             | {"window": format_duration(windowing.size)},
-            load_model=partial(job.models.of_series, store, series),
-            load_challengers=partial(self._challengers, series, [s.version for s in spans]),
+            load_model=partial(job.models.of_series, self.store, series),
+            load_challengers=partial(self._challengers, series),
             load_row=lambda name: self.row(name)[0],
             group_columns=job.group_columns,
+            version=scope.version,
+            segment=scope.segment,
+            chosen_class=scope.focus,
             incident=incident,
             chosen_row=self.row(row)[0] if row else None,
         )
 
     def row(self, row_id: str) -> tuple[Rows, Series]:
-        wanted, monitor = as_ids(array_of([row_id])), self.store.id
+        return Samples(self.store, self.job.settings.columns).row(row_id, self.job.name)
+
+    def versions(self) -> list[str]:
+        """The newest first."""
+        spans = sorted(self.spans, key=lambda span: (span.first, span.id), reverse=True)
+        return list(dict.fromkeys(version_name(span, self.job.settings.windowing) for span in spans))
+
+    def features(self) -> list[str]:
+        """Every name that has a page: those of contributions, and of columns."""
+        named = (name for series in self._kinds for name in series.names if name != UNEXPLAINED)
+        return list(dict.fromkeys([*named, *self.columns()]))
+
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(one.name for series in self._kinds for one in series.features))
+
+    def columns_named(self, name: str) -> list[str]:
+        found = (series.features[at].name for series in self._kinds for at in series.columns_named(name))
+        return list(dict.fromkeys(found))
+
+    def classes(self) -> list[str]:
+        """To choose among."""
+        classes = [name for series in self._kinds[-1:] for name in series.labels.classes or () if name]
+        return classes if len(classes) > 2 else []
+
+    @cached_property
+    def _kinds(self) -> list[Series]:
+        """The last series of each set of columns, reference and loss, oldest first."""
+        last = {span.fingerprint: span.id for span in self.spans}
         with self.db.read() as connection:
-            loaded = []
-            if wanted[0].is_valid and "\0" not in row_id:
-                loaded = chunks.load(connection, monitor, int(ids.windows_of(connection, monitor, wanted)[0]))
-            for chunk in loaded:
-                flags = np.asarray(pc.is_in(chunk.rows[ID], wanted))
-                if chunk.series_id and flags.any():
-                    series = self.store.series(connection, chunk.series_id)
-                    labels = [other for other in loaded if other.kind == chunks.LABELS]
-                    return join([chunk.part(flags), *labels], series, self.job.settings.columns), series
-            example = ids.example(connection, monitor)
-        hint = f' Its ids look like "{example}".' if example else ""
-        raise InputError(f'"{self.job.name}" has no explained row with the id "{row_id}".{hint}')
+            return [self.store.series(connection, span.id) for span in self.spans if span.id in last.values()]
 
-    def _drawn(
-        self,
-        connection: Connection,
-        series: int,
-        since: datetime | None,
-        until: datetime | None,
-        segment: str | None,
-    ) -> list[Window]:
-        if not segment:
-            return windows.load(connection, series, since, until, last=MAX_DRAWN_WINDOWS)
-        column, _, value = segment.partition("=")
-        return of_group(windows.load(connection, series, since, until, last=400, stats=True), column, value)
+    def _of_version(self, version: str) -> list[Span]:
+        spans = [one for one in self.spans if version in ("", version_name(one, self.job.settings.windowing))]
+        if not spans:
+            raise NotApplicable(f'There is no version "{version}". {nearest(version, self.versions())}')
+        return spans
 
-    def _reference(self, series: Series) -> Period:
-        def rows() -> Rows:
-            with self.db.read() as connection:
-                positions, explained = stored.reference_sample(connection, series.id)
-                table = stored.reference_rows(connection, series.id).take(positions)
-            return rows_of(table, explained, series.features, series.labels, self.job.settings.columns)
+    def _around(self, incident: Incident, scope: Scope) -> Scope:
+        """The windows that its figures are of, against those that the detector compared them with."""
+        size, onset = self.job.settings.window, incident.onset
+        has_past = min(span.first for span in self.spans) <= onset - WARM_UP * size
+        against = (self.job.settings.windowing.back_from(onset, BEFORE_WINDOWS * size), onset)
+        return replace(
+            scope,
+            dates=(onset, incident.measured_until),
+            against=against if has_past else (None, None),
+            segment=incident.segment or scope.segment,
+        )
 
-        def reference_windows() -> Sequence[Window]:
-            with self.db.read() as connection:
-                return series.reference or windows.load(connection, series.id, first=7, stats=True)
-
-        return Period("reference", rows, reference_windows, reference_windows)
-
-    def _period(self, name: str, series: Series, since: datetime, until: datetime) -> Period:
-        def load(**options: Any) -> list[Window]:
-            with self.db.read() as connection:
-                return windows.load(connection, series.id, since, until, **options)
-
-        most = min(memory(self.job.settings.windowing), max(30, STATS_CELLS // len(series.names)))
-        rows = partial(self._sample, series, since, until)
-        return Period(name, rows, partial(load, last=most, stats=True), load)
-
-    def _sample(self, series: Series, since: datetime, until: datetime) -> Rows | None:
-        """Rows from a seeded choice of windows, in proportion to their size."""
-        wanted = sample_size(series)
-        tables, parts = [], []
+    def _dates(self, scope: Scope, spans: Sequence[Span]) -> tuple[datetime, datetime]:
+        windowing, first = self.job.settings.windowing, min(span.first for span in spans)
+        end = windowing.end_of(max(span.last for span in spans))
+        if any(scope.dates):
+            return scope.dates[0] or first, scope.dates[1] or end
         with self.db.read() as connection:
-            sizes = chunks.sizes(connection, self.store.id, series_id=series.id)
-            sizes = _some_windows([s for s in sizes if to_key(since) <= s.window < to_key(until)], wanted)
-            total = sum(size.rows for size in sizes)
-            for size in sizes:
-                loaded = chunks.load(connection, self.store.id, size.window)
-                labels = current_labels(loaded)
-                for chunk in loaded:
-                    if chunk.series_id == series.id and chunk.explained:
-                        usable = np.isfinite(
-                            chunk.explained.coupled[:, 0] + chunk.explained.output.sum(axis=1)
-                        )
-                        chosen, count = usable.copy(), math.ceil(wanted * len(usable) / total)
-                        chosen[usable] = sample_by_id(chunk.rows[ID].filter(usable), count)
-                        tables.append(with_labels(chunk.rows.filter(chosen), labels))
-                        parts.append(chunk.explained[chosen])
-        if not tables:
-            return None
-        columns = self.job.settings.columns
-        return rows_of(stack(tables), concatenate(parts), series.features, series.labels, columns)
+            recent = windows.of_monitor(connection, spans, last=8)
+        *earlier, newest = recent
+        rows = [sum(window.rows for window in parts.values()) for parts in recent.values()]
+        # A period that is only one window, and that barely begun, takes in the one before.
+        least = earlier[-1] if earlier and 2 * rows[-1] < np.median(rows[:-1]) else newest
+        return max(min(windowing.back_from(end, scope.period), least), first), end
 
-    def _challengers(self, series: Series, versions: Sequence[str]) -> dict[str, Attributor]:
+    def _lineage(self, series: Series) -> dict[int, Span]:
+        """By id, in order of their launch."""
+        continued = {one.id for one in self._kinds if series.continues(one)}
+        alike = {span.fingerprint for span in self.spans if span.id in continued}
+        spans = sorted(self.spans, key=lambda span: (span.first, span.id))
+        return {span.id: span for span in spans if span.fingerprint in alike}
+
+    def _before(self, periods: Periods, scope: Scope, series: Series, of_incident: bool) -> Period:
+        if not any(scope.against):
+            return periods.reference(periods.spans[0], series)
+        if scope.version:
+            periods = replace(
+                periods, spans=[one for one in periods.spans if one in self._of_version(scope.version)]
+            )
+        since, until = self._dates(Scope(dates=scope.against), periods.spans)
+        name = "before" if of_incident else "other range"
+        return periods.dated(name, periods.served(since, until), series, since, until)
+
+    def _measured(self, periods: Periods, after: Period, series: Series, scope: Scope) -> Period:
+        """Where labels come weeks late, the last week has none. The newest stretch that has them will do."""
+        if after.figures.is_measured or any(scope.dates):
+            return after
+        with self.db.read() as connection:
+            found = [
+                w for span in periods.spans for w in windows.load(connection, span.id, last=1, labelled=True)
+            ]
+        if not found:
+            return after
+        end = max(window.end for window in found)
+        start = self.job.settings.windowing.back_from(end, scope.period)
+        earlier = periods.dated("last labelled", periods.served(start, end), series, start, end)
+        return earlier if earlier.figures.is_measured else after
+
+    def _challengers(self, series: Series) -> dict[str, Attributor]:
         """Challengers, and the last other versions whose models are still there."""
         models, challengers = self.job.models, self.job.settings.challengers
         loaders = {
             name: build("models", chosen, self.job.folder, name) for name, chosen in challengers.items()
         }
         if self.job.settings.model_per_version:
-            others = {v: models.loader_for(v) for v in versions[-4:] if v != series.version}
+            others = {
+                s.version: models.loader_for(s.version)
+                for s in self.spans[-4:]
+                if s.version != series.version
+            }
             loaders |= {v: loader for v, loader in others.items() if loader and loader.revision() != "absent"}
         return {name: models.beside(self.store, series, loader) for name, loader in loaders.items()}
 
 
-def _period_start(connection: Connection, span: windows.Span, wanted: datetime) -> datetime:
-    """A period that is only one window, and that barely begun, takes in the one before."""
-    *earlier, newest = windows.load(connection, span.id, last=8)
-    if earlier and 2 * newest.rows < np.median([window.rows for window in earlier]):
-        return min(wanted, earlier[-1].start)
-    return min(wanted, newest.start)
+def _main(parts: Sequence[Served], start: datetime, end: datetime) -> int:
+    """The series whose rows are charted: the last to serve, of those that served much."""
+    inside = {one.id: [window for window in one.windows if start <= window.start < end] for one in parts}
+    rows = {at: sum(window.rows for window in found) for at, found in inside.items() if found}
+    if not rows:
+        raise NotApplicable("No rows lie in this range, version and segment.")
+    large = (at for at in rows if rows[at] >= MAIN_VERSION * max(rows.values()))
+    return max(large, key=lambda at: (inside[at][-1].start, inside[at][-1].rows))
 
 
-def _some_windows(sizes: list[chunks.Size], wanted: int) -> list[chunks.Size]:
-    sizes = [sizes[at] for at in shuffled(len(sizes))]
-    enough = np.searchsorted(np.cumsum([size.rows for size in sizes]), READ_FACTOR * wanted)
-    return sizes[: np.clip(enough, FEWEST_WINDOWS, MOST_WINDOWS)]
+def _usual(periods: Periods, before: Period, part: Served) -> dict[str, float]:
+    """Every model has contributions of its own, and so has every segment."""
+    if before.span:
+        return before.contributions
+    return replace(before, parts=[replace(part, windows=periods.reference_of(part.id))]).contributions

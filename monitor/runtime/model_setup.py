@@ -33,7 +33,7 @@ from monitor.core.stats.metrics import per_class
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Card, Series, fit_profile, one_number, sample_size
 from monitor.core.stats.summary import summarise
-from monitor.core.stats.window import MIN_ROWS, Window
+from monitor.core.stats.window import MIN_ROWS, Window, without_stats
 from monitor.core.stats.witnesses import WITNESSED, Witnesses, fit_witnesses
 from monitor.runtime.scoring import SAMPLED_ROWS, score
 from monitor.store.joining import rows_of
@@ -79,6 +79,8 @@ class ModelSetup:
         series = Series(attributor.features, names, owner, self.labels, baseline, profile, card)
         rows_by_time = _in_order_of_time(rows)
         series = replace(series, witnesses=self._witnesses(rows_by_time, series))
+        whole = summarise(rows, series, from_key(0), from_key(0), self.settings.threshold, self.group_columns)
+        series = replace(series, overall=without_stats(whole))
         kept = np.flatnonzero(rows.has_shap)
         kept = kept[sample(len(kept), sample_size(series))]
         return replace(series, reference=self._windows(rows_by_time, series)), (kept, explained[kept])

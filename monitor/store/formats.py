@@ -9,6 +9,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from monitor.core.data.windowing import to_key
 from monitor.core.stats.window import Window
+from monitor.core.stats.window_stats import Stats
 from monitor.store.packing import pack, unpack
 
 FORMAT = 2
@@ -54,6 +55,8 @@ def _series_from_1(old: dict[str, Any]) -> dict[str, Any]:
 
 def _window_from_1(window: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had all statistics in one dictionary, with some of them along an array's axes."""
+    from monitor.core.stats.tallying import of_stats  # pandas, which the light commands do without.
+
     old = window["stats"]
 
     def drift(kind: str) -> dict[str, Any]:
@@ -76,4 +79,7 @@ def _window_from_1(window: dict[str, Any]) -> dict[str, Any]:
         column: {value: _window_from_1(group) for value, group in values.items()}
         for column, values in window["groups"].items()
     }
-    return window | {"stats": stats, "groups": groups}
+    counted = of_stats(
+        _adapter(list[Stats]).validate_python([stats])[0], window["loss"], window["rows"], window["labelled"]
+    )
+    return window | {"stats": stats, "groups": groups, "tally": counted}

@@ -24,6 +24,7 @@ def _incident(row: Row[Any]) -> Incident:
     del fields["monitor_id"]
     fields["culprits"] = [Culprit(**culprit) for culprit in row.culprits]
     fields["impact"] = Impact(**row.impact)
+    fields["answers"] = tuple(row.answers)
     return Incident(**fields)
 
 

@@ -1,11 +1,14 @@
 """Series, with all that is needed to judge their windows once the model itself is gone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from sqlalchemy import Connection, delete, select, update
 
 from monitor.core.attribution.explained import Explained
 from monitor.core.stats.series import Series
+from monitor.core.stats.window import Window
 from monitor.store import formats
 from monitor.store import tables as t
 from monitor.store.packing import pack, pack_table, unpack, unpack_table
@@ -23,7 +26,7 @@ def add(
     sample: Sample,
 ) -> int:
     values = {"monitor_id": monitor, "version": series.version, "fingerprint": fingerprint}
-    values |= {"features": series.names, "data": formats.dump(series), "reference": pack_table(reference)}
+    values |= {"features": series.names, "reference": pack_table(reference)} | _packed(series)
     values["reference_explained"] = pack([sample[0], vars(sample[1])])
     return connection.execute(t.series.insert().returning(t.series.c.id), values).scalar_one()
 
@@ -57,4 +60,16 @@ def remove(connection: Connection, series: int) -> None:
 
 def rewrite(connection: Connection, series: Series) -> None:
     """For one that an earlier release stored, and that has been measured again."""
-    connection.execute(update(t.series).filter_by(id=series.id).values(data=formats.dump(series)))
+    connection.execute(update(t.series).filter_by(id=series.id).values(_packed(series)))
+
+
+def overall(connection: Connection, series: int) -> Window | None:
+    """None for a series of 0.1.0 whose model is gone."""
+    data = connection.scalar(select(t.series.c.overall).filter_by(id=series))
+    return formats.read(Window, data) if data else None
+
+
+def _packed(series: Series) -> dict[str, bytes | None]:
+    """`overall` has a column of its own, as a page may want it of every version of a year."""
+    whole = formats.dump(series.overall) if series.overall else None
+    return {"data": formats.dump(replace(series, overall=None)), "overall": whole}

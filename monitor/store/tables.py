@@ -224,25 +224,34 @@ series = Table(
     Column("data", LargeBinary, nullable=False),
     Column("reference", LargeBinary, nullable=False),
     Column("reference_explained", LargeBinary, nullable=False),  # a sample of it
+    Column("overall", LargeBinary),
     sqlite_autoincrement=True,
 )
+
+
+def _figures() -> list[Column[Any]]:
+    return [
+        Column("start", Time, primary_key=True),
+        Column("end", Time, nullable=False),
+        _count("rows"),
+        _count("labelled"),
+        Column("loss", Double),
+        Column("base_loss", Double),
+        Column("metrics", JSON, nullable=False),
+        Column("notes", JSON, nullable=False),
+        Column("shares", LargeBinary),  # `contributions` again, as little-endian doubles
+        Column("unusable", BigInteger, nullable=False, server_default="0"),
+        Column("selection", Double, nullable=False, server_default="0"),
+        Column("tally", LargeBinary),  # null in a window of 0.1.0 whose rows are pruned
+    ]
+
 
 windows = Table(
     "windows",
     metadata,
     _of("series", "series_id", primary_key=True),
-    Column("start", Time, primary_key=True),
-    Column("end", Time, nullable=False),
+    *_figures(),
     Column("last_row", Time, nullable=False),
-    _count("rows"),
-    _count("labelled"),
-    Column("loss", Double),
-    Column("base_loss", Double),
-    Column("metrics", JSON, nullable=False),
-    Column("notes", JSON, nullable=False),
-    Column("shares", LargeBinary),  # `contributions` again, as little-endian doubles
-    Column("unusable", BigInteger, nullable=False, server_default="0"),
-    Column("selection", Double, nullable=False, server_default="0"),
 )
 _LABELLED = windows.c.labelled > 0
 Index(
@@ -251,6 +260,25 @@ Index(
     windows.c.start,
     sqlite_where=_LABELLED,
     postgresql_where=_LABELLED,
+)
+
+_UNTALLIED = windows.c.tally.is_(None)
+Index(
+    "windows_untallied",
+    windows.c.series_id,
+    windows.c.start,
+    sqlite_where=_UNTALLIED,
+    postgresql_where=_UNTALLIED,
+)
+
+segment_windows = Table(
+    "segment_windows",
+    metadata,
+    _of("series", "series_id", primary_key=True),
+    Column("column", Text, primary_key=True),
+    Column("value", Text, primary_key=True),
+    *_figures(),
+    Index("segments_by_start", "series_id", "start"),
 )
 
 # Apart from `windows`, so that reading a long history does not have to step over them.
@@ -326,6 +354,7 @@ incidents = Table(
     Column("impact", JSON, nullable=False, server_default="{}"),
     Column("symptom", Boolean, nullable=False, server_default=false()),
     Column("symptoms", JSON, nullable=False, server_default="{}"),
+    Column("answers", JSON, nullable=False, server_default="[]"),
     Index("incidents_by_state", "monitor_id", "resolved"),
     sqlite_autoincrement=True,
 )

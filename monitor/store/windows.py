@@ -1,16 +1,20 @@
 """The history: one row per series and window."""
 
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row, delete, func, literal_column, select, tuple_
+from sqlalchemy import Connection, Row, delete, func, literal_column, null, select, tuple_
 
-from monitor.core.stats.window import Window
+from monitor.core.stats.tally import Tally
+from monitor.core.stats.window import Window, without_stats
 from monitor.store import formats
 from monitor.store import tables as t
+
+LONGEST_VALUE = 300
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Span:
     monitor_id: int
     version: str
     names: list[str]
+    fingerprint: str  # of its settings, input columns and reference
     first: datetime
     last: datetime
 
@@ -29,21 +34,33 @@ def save(
     connection: Connection, series: int, names: Sequence[str], window: Window, last_row: datetime
 ) -> None:
     place, contributions = {"series_id": series, "start": window.start}, window.contributions
-    values = {
-        name: getattr(window, name)
-        for name in ("end", "rows", "labelled", "loss", "base_loss", "unusable", "selection")
-    }
-    values |= {
-        "last_row": last_row,
-        "metrics": window.metrics,
-        "notes": window.notes,
-        "shares": None if contributions is None else contributions.astype("<f8").tobytes(),
-    }
-    connection.execute(t.windows.insert(), place | values)
+    connection.execute(t.windows.insert(), place | _figures(window) | {"last_row": last_row})
+    if segments := [
+        place | _figures(group) | {"column": column, "value": _storable(value)}
+        for column, values in window.groups.items()
+        for value, group in values.items()
+    ]:
+        connection.execute(t.segment_windows.insert(), segments)
     connection.execute(t.window_stats.insert(), place | {"data": formats.dump(window)})
     if contributions is not None:
         rows = zip(names, contributions.tolist(), strict=True)
         connection.execute(t.contributions.insert(), [place | {"feature": n, "value": v} for n, v in rows])
+
+
+def _figures(window: Window) -> dict[str, Any]:
+    plain = "end", "rows", "labelled", "loss", "base_loss", "unusable", "selection", "metrics", "notes"
+    shares = None if window.contributions is None else window.contributions.astype("<f8").tobytes()
+    return {name: getattr(window, name) for name in plain} | {
+        "shares": shares,
+        "tally": window.tally.to_bytes(),
+    }
+
+
+def _storable(value: str) -> str:
+    """PostgreSQL takes no NUL in text, nor a long key."""
+    if len(value) <= LONGEST_VALUE and "\0" not in value:
+        return value
+    return f"{value[: LONGEST_VALUE - 9].replace(chr(0), ' ')} {zlib.crc32(value.encode()):08x}"
 
 
 def remove(connection: Connection, series: Sequence[int], start: datetime) -> dict[int, Any]:
@@ -52,7 +69,7 @@ def remove(connection: Connection, series: Sequence[int], start: datetime) -> di
     query = delete(t.windows).where(c.series_id.in_(series), c.start == start)
     old = {row.series_id: row for row in connection.execute(query.returning(c.series_id, c.rows, c.labelled))}
     for series_id in old:
-        for table in (t.window_stats, t.contributions):
+        for table in (t.window_stats, t.contributions, t.segment_windows):
             connection.execute(delete(table).filter_by(series_id=series_id, start=start))
     return old
 
@@ -85,6 +102,52 @@ def load(
     return [formats.read(Window, row.data) if stats else _light(row) for row in rows]
 
 
+def totals(connection: Connection, series: int, since: datetime, until: datetime) -> list[Window]:
+    """As `load`, and with every `tally` as whole as it can be."""
+    untallied = {window.start: window for window in _untallied(connection, series, since, until)}
+    return [untallied.get(window.start, window) for window in load(connection, series, since, until)]
+
+
+def segments(
+    connection: Connection,
+    series: int,
+    since: datetime,
+    until: datetime,
+    column: str,
+    value: str | None = None,
+) -> dict[str, list[Window]]:
+    """The `totals` of each value of a column; or of one, and only then with their contributions."""
+    c = t.segment_windows.c
+    wanted = [one if value is not None or one is not c.shares else null().label("shares") for one in c]
+    query = select(*wanted).where(
+        c.series_id == series, c.column == column, c.start >= since, c.start < until
+    )
+    found: dict[str, list[Window]] = {}
+    for window in _untallied(connection, series, since, until):
+        for name, group in window.groups.get(column, {}).items():
+            found.setdefault(name, []).append(group)
+    query = query if value is None else query.where(c.value == _storable(value))
+    for row in connection.execute(query.order_by(c.value, c.start)):
+        found.setdefault(value or row.value, []).append(_light(row))
+    return found
+
+
+def segment_names(connection: Connection, series: Collection[int], since: datetime) -> list[str]:
+    """As `column=value`."""
+    c = t.segment_windows.c
+    query = select(c.column, c.value).distinct().where(c.series_id.in_(series), c.start >= since)
+    return sorted(f"{column}={value}" for column, value in connection.execute(query))
+
+
+def _untallied(connection: Connection, series: int, since: datetime, until: datetime) -> list[Window]:
+    """Windows as 0.1.0 wrote them, which have their counts and segments among their `stats`."""
+    c = t.windows.c
+    same = (t.window_stats.c.series_id == c.series_id) & (t.window_stats.c.start == c.start)
+    query = select(t.window_stats.c.data).join_from(t.windows, t.window_stats, same).order_by(c.start)
+    query = query.where(c.series_id == series, c.start >= since, c.start < until, c.tally.is_(None))
+    return [without_stats(formats.read(Window, data)) for data in connection.scalars(query)]
+
+
 def of_monitor(
     connection: Connection,
     spans: Sequence[Span],
@@ -115,8 +178,9 @@ def of_monitor(
 def _light(row: Row[Any]) -> Window:
     contributions = None if row.shares is None else np.frombuffer(row.shares, "<f8")
     counts = row.rows, row.labelled, row.loss, row.base_loss
+    tally = Tally.from_bytes(row.tally) if row.tally else Tally(row.rows, row.labelled)
     return Window(
-        row.start, row.end, *counts, contributions, row.metrics, row.notes, row.unusable, row.selection
+        row.start, row.end, *counts, contributions, row.metrics, row.notes, row.unusable, row.selection, tally
     )
 
 
@@ -130,7 +194,7 @@ def spans(connection: Connection, monitor: int | None = None) -> list[Span]:
     """In order of their last window, so that the current series comes last."""
     of_series = t.windows.c.series_id == t.series.c.id
     ends = [select(end(t.windows.c.start)).where(of_series).scalar_subquery() for end in (func.min, func.max)]
-    query = select(t.series.c.id, t.series.c.monitor_id, t.series.c.version, t.series.c.features, *ends)
+    query = select(*t.series.c["id", "monitor_id", "version", "features", "fingerprint"], *ends)
     if monitor is not None:
         query = query.where(t.series.c.monitor_id == monitor)
     found = [Span(*row) for row in connection.execute(query) if row[-1] is not None]

@@ -1,24 +1,25 @@
 """Who may read and write, and how much they may send."""
 
 import base64
-import hmac
 import ipaddress
 from collections.abc import Callable
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
-from pydantic import SecretStr
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from monitor.config.settings import Settings
+from monitor.config.settings import Settings, Tokens
 from monitor.core.errors import InputError
+from monitor.web.sessions import COOKIE, SIGN_IN, SIGN_OUT, role_of_cookie, role_of_token
 
 MAX_BODY_BYTES = 32 << 20
 TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."
 PROBES = ("/healthz", "/readyz")
+FOR_SIGNING_IN = (SIGN_IN, SIGN_OUT, "/static/dashboard.css", "/static/dashboard.js")
 RESPONSE_HEADERS = {
     # Vega compiles its expressions, hence `unsafe-eval`; no script can come from the page itself.
     "Content-Security-Policy": "default-src 'self'; script-src 'self' 'unsafe-eval'; "
@@ -67,35 +68,59 @@ class Guard:
 
         app = self._app
         if scope["type"] == "http" and scope["path"] not in PROBES:
-            writes = scope["method"] not in ("GET", "HEAD")
-            if refusal := _refusal(Headers(scope=scope), writes, self._settings()):
-                ask = {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'} if refusal[0] == 401 else {}
-                app = JSONResponse({"detail": refusal[1]}, refusal[0], ask)
+            request, settings = Request(scope), self._settings()
+            scope["role"] = _role(request, settings.tokens)
+            if refusal := _refusal(request, settings):
+                app = _refused(request, *refusal)
         await app(scope, counted, with_headers)
 
 
-def _refusal(headers: Headers, writes: bool, settings: Settings) -> tuple[int, str] | None:
-    host = headers.get("host", "")
-    public = urlsplit(settings.url).netloc
-    tokens = settings.tokens
+def is_page(request: Request) -> bool:
+    return not request.url.path.startswith("/api/") and request.url.path not in ("/metrics", "/pulse")
+
+
+def _role(request: Request, tokens: Tokens) -> str | None:
+    if not (tokens.read or tokens.write):
+        return "anyone"
+    # A browser may still send the password that it was once given, so signing in comes first.
+    signed_in = role_of_cookie(request.cookies.get(COOKIE, ""), tokens)
+    return signed_in or role_of_token(_token(request.headers.get("authorization", "")), tokens)
+
+
+def _refusal(request: Request, settings: Settings) -> tuple[int, str] | None:
+    headers, role, path = request.headers, request.scope["role"], request.scope["path"]
+    host, public = headers.get("host", ""), urlsplit(settings.url).netloc
+    writes = request.method not in ("GET", "HEAD")
     # A page on another site can make the browser send requests here, with any saved password.
     origin = headers.get("origin")
     foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
     followed_link = not writes and headers.get("sec-fetch-dest") == "document"
     if (origin and origin.partition("://")[2] not in (host, public)) or (foreign and not followed_link):
         return 403, "Requests from other sites are refused."
-    if tokens.read or tokens.write:
-        given = _token(headers.get("authorization", ""))
-        may_read, may_write = _matches(given, tokens.read), _matches(given, tokens.write)
-        if not (may_read or may_write):
-            return 401, "Send a token, as `Authorization: Bearer` or as a browser's password."
-        if writes and not may_write:
-            return 403, "This needs the write token."
     # A site can also point its own name at 127.0.0.1, but the Host header then gives it away.
-    elif host != public and not is_loopback(host.rpartition(":")[0].strip("[]") or host):
+    if role == "anyone" and host != public and not is_loopback(host.rpartition(":")[0].strip("[]") or host):
         return 403, "Unknown host name. Use 127.0.0.1, or set public_url."
+    if path not in FOR_SIGNING_IN:
+        if role is None:
+            return 401, "Send a token, as `Authorization: Bearer`, or sign in."
+        if writes and role == "read":
+            return 403, "This needs the write token."
     length = headers.get("content-length", "")
     return (413, TOO_LARGE) if length.isdecimal() and int(length) > MAX_BODY_BYTES else None
+
+
+def _refused(request: Request, status: int, reason: str) -> Response:
+    is_browser = "text/html" in request.headers.get("accept", "")
+    if status == 401 and is_browser and request.method == "GET":
+        here = f"{quote(request.scope['path'])}?{request.url.query}".rstrip("?")
+        return RedirectResponse(f"{SIGN_IN}?{urlencode({'next': here})}", 303)
+    if is_browser and is_page(request):
+        return PlainTextResponse(reason, status)
+    # A page's own request must not make the browser ask for a password.
+    asks = status == 401 and "referer" not in request.headers
+    return JSONResponse(
+        {"detail": reason}, status, {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'} if asks else {}
+    )
 
 
 def _token(authorization: str) -> bytes:
@@ -104,7 +129,3 @@ def _token(authorization: str) -> bytes:
         with suppress(ValueError):
             return base64.b64decode(value).partition(b":")[2]
     return value.encode() if scheme.lower() == "bearer" else b""
-
-
-def _matches(given: bytes, token: SecretStr | None) -> bool:
-    return token is not None and hmac.compare_digest(given, token.get_secret_value().encode())

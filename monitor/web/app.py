@@ -9,6 +9,7 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -18,9 +19,10 @@ from starlette.exceptions import HTTPException
 
 from monitor.core.errors import InputError, describe
 from monitor.daemon import Daemon
-from monitor.web import api, dashboard
-from monitor.web.access import Guard, require_tokens
+from monitor.web import api, dashboard, sessions
+from monitor.web.access import Guard, is_page, require_tokens
 from monitor.web.metrics import PromptScrapes
+from monitor.web.rendering import render
 
 
 def create_app(daemon: Daemon) -> FastAPI:
@@ -59,8 +61,9 @@ def create_app(daemon: Daemon) -> FastAPI:
 
     app.include_router(api.router)
     app.include_router(dashboard.router)
+    app.include_router(sessions.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    for kind in (HTTPException, InputError, SQLAlchemyError):
+    for kind in (HTTPException, InputError, RequestValidationError, SQLAlchemyError):
         app.add_exception_handler(kind, _problem)
     app.add_middleware(Guard, settings=lambda: daemon.settings)
     return app
@@ -70,11 +73,14 @@ def _problem(request: Request, error: Exception) -> Response:
     status, detail = 422, describe(error)
     if isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
+        detail = "There is nothing at this address." if detail == "Not Found" else detail
+    elif isinstance(error, RequestValidationError):
+        detail = " ".join(f"{one['loc'][-1]}: {one['msg']}." for one in error.errors()[:5])
     elif isinstance(error, SQLAlchemyError):
         status, detail = 503, "The store is not available. Nothing was changed; try again."
-    if request.url.path.startswith("/api/"):
+    if not is_page(request):
         return JSONResponse({"detail": detail}, status)
-    return HTMLResponse(dashboard.render("problem.html", detail=detail), status)
+    return HTMLResponse(render(request, "problem.html", detail=detail), status)
 
 
 @contextmanager

@@ -1,12 +1,9 @@
 """What a request names: the daemon, a monitor or an incident. An unknown one is a 404."""
 
-from datetime import timedelta
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
-from pydantic import Field
 
-from monitor.contracts import Duration
 from monitor.core.errors import InputError, nearest
 from monitor.core.incidents import Incident
 from monitor.daemon import Daemon
@@ -42,4 +39,3 @@ def _incident_if_asked(daemon: DaemonDep, incident: int | None = None) -> Incide
 ViewerDep = Annotated[Viewer, Depends(viewer_of)]
 IncidentDep = Annotated[Incident, Depends(_incident)]
 OptionalIncidentDep = Annotated[Incident | None, Depends(_incident_if_asked)]
-Length = Annotated[Duration, Field(le=timedelta(days=36_500))]

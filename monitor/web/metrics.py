@@ -175,7 +175,8 @@ def _views(serving: Serving) -> Iterator[tuple[tuple[str, ...], list[str], Windo
 
 
 def _figures(name: str, newest: Serving, labelled: Serving, still_open: list[Incident]) -> Iterator[Sample]:
-    for version, _, window in _views(newest):
+    # An estimate takes the inputs at their word.
+    for version, _, window in () if any(one.cause == "input" for one in still_open) else _views(newest):
         for key in filter(_is_expected, window.metrics):
             yield "performance", (name, key, *version), window.metrics[key]
     if not labelled:

@@ -1,5 +1,6 @@
 """The overview: one card of health per monitor."""
 
+import hashlib
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -44,6 +45,24 @@ def cards(daemon: Daemon) -> list[dict[str, Any]]:
                 }
             )
     return sorted(found, key=lambda card: get_args(State).index(card["health"]))
+
+
+def pulse(daemon: Daemon, monitor: str | None) -> str:
+    """Changes when an open page of this monitor, or of all, is out of date."""
+    with daemon.db.read() as connection:
+        statuses = {
+            name: row for name, row in monitors.by_name(connection).items() if monitor in (None, name)
+        }
+        progress, found = verdicts.progress(connection), incidents.find(connection, monitor, state="open")
+    now = datetime.now(UTC)
+    states = [(daemon.errors.get(name), row.error, progress.get(row.id)) for name, row in statuses.items()]
+    # Rows that trickle in are news enough every few minutes. The overview says how long ago they came.
+    arrivals = (
+        [(row.predictions_arrived, row.labels_arrived) for row in statuses.values()] if monitor else [(now,)]
+    )
+    clock = [time and time.timestamp() // (300 if monitor else 60) for times in arrivals for time in times]
+    news = [(one.id, one.severity, one.summary, len(one.answers), one.is_silenced(now)) for one in found]
+    return hashlib.sha256(repr([states, clock, news]).encode()).hexdigest()[:16]
 
 
 def sparkline(values: list[float]) -> str:

@@ -26,6 +26,12 @@ class Stored(BaseModel):
     stored: int
 
 
+class Answer(BaseModel):
+    time: Time
+    answer: str
+    note: str
+
+
 class Incident(BaseModel):
     id: int
     monitor: str
@@ -49,6 +55,7 @@ class Incident(BaseModel):
     where: list[dict[str, Any]]
     culprits: list[Culprit]
     symptoms: list[str]
+    answers: list[Answer]
     evidence: dict[str, Any]
 
 
@@ -104,6 +111,7 @@ class Block(BaseModel, extra="allow"):
 class Section(BaseModel):
     name: str
     title: str
+    covers: str
     blocks: list[Block]
 
 

@@ -54,7 +54,7 @@ def test_json_output_has_the_documented_fields(ran):
     }
     assert (page["onset"], list(page["culprits"][0])) == (
         "2024-03-14T00:00:00+00:00",
-        ["feature", "loss_change"],
+        ["feature", "loss_change", "diagnosis"],
     )
     history = strict_json(command("--config", ran.config, "history", "risk", "--json", cwd="/"))
     assert history[0].keys() >= {

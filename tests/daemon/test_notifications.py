@@ -30,7 +30,7 @@ def test_a_long_fault_with_restarts_sends_one_message_and_one_on_recovery(stored
     assert events(receiver) == ["opened", "resolved"]
     opened, (headers, body) = receiver.bodies[0], receiver.requests[0]
     assert opened["title"] == '[critical] risk: "plan"'
-    assert opened["text"].startswith('"plan" has added 0.')
+    assert opened["text"].startswith('"plan": the codes "basic" and "pro" have been swapped')
     assert "since 2024-03-14" in opened["text"]
     assert opened["link"] == f"http://127.0.0.1:9464/incidents/{opened['incident']['id']}"
     signed = f"{headers['X-Monitor-Timestamp']}.".encode() + body
@@ -61,7 +61,9 @@ def test_a_receiver_that_was_down_gets_both_messages_in_order(project, receiver,
 
 @pytest.mark.parametrize(("route", "sent"), [({"monitors": ["other"]}, 0), ({"min_severity": "info"}, 2)])
 def test_routing_by_monitor_and_severity(project, receiver, route, sent):
-    project.configure(checks=["loss_attribution", {"type": "estimated_performance", "min_change": 0.02}])
+    project.configure(
+        checks=["estimated_performance", {"type": "performance", "max": {"log_loss": 0.6}, "watch": []}]
+    )
     other = project.monitor | {"name": "other", "checks": []}
     notifying(project.configure(top={"monitors": [project.monitor, other]}), receiver, **route).log(
         FAULTY[FAULTY["day"] < 25]

@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+import subprocess
 from datetime import UTC, datetime, timedelta
 from html import escape
 
@@ -16,9 +17,10 @@ from monitor.core.blocks import Chart, Facts, Table, Text
 from monitor.core.presentation import by_time
 from monitor.reports.building import build_report, load_sections
 from monitor.reports.formats import render
+from monitor.reports.scope import Scope
 from monitor.reports.view_loader import Viewer
 from monitor.store.tables import report_runs
-from tests.services import command
+from tests.services import command, program
 from tests.world import Project, during, model, stream, swapped
 
 NAMES = {"<script>alert(1)</script>": ["plan"], "a.b[0]": ["debt"], "=1+1|\x07": ["age"]}
@@ -68,10 +70,18 @@ def test_word_opens_and_has_text_tables_and_pictures(ran):
     document = docx.Document(
         io.BytesIO(written(ran, "r.bin", "--format", "docx", "--sections", "summary,shap_summary,local"))
     )
-    assert '"<script>alert(1)</script>" has added' in " ".join(
-        paragraph.text for paragraph in document.paragraphs
-    )
+    assert '"<script>alert(1)</script>"' in " ".join(paragraph.text for paragraph in document.paragraphs)
     assert len(document.inline_shapes) == 7
+
+
+def test_libreoffice_converts_the_word_report(ran):
+    written(ran, "whole.docx")
+    line = [program("soffice"), f"-env:UserInstallation={(ran.folder / 'office').as_uri()}", "--headless"]
+    subprocess.run([*line, "--convert-to", "pdf", "whole.docx"], cwd=ran.folder, check=True, timeout=300)
+    text = subprocess.check_output([program("pdftotext"), "whole.pdf", "-"], cwd=ran.folder, text=True)
+    first_page = " ".join(text.split("\f")[0].split())
+    assert re.search("Accuracy.*being hurt.*To fix now.*more wrong decisions.*Fix the pipeline", first_page)
+    assert b"/Subtype/Image" in (ran.folder / "whole.pdf").read_bytes().replace(b" ", b"")
 
 
 def test_a_template_of_ones_own(ran):
@@ -91,7 +101,7 @@ def test_a_section_that_fails_does_not_lose_the_report(ran):
     Broken.title = "Broken"
     with ran.daemon() as daemon:
         sections = [("broken", Broken()), *load_sections(["comparison", "summary"], ran.folder)]
-        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, timedelta(days=7))
+        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, Scope())
     text = render(report, "md", "r.md")["r.md"].decode()
     assert re.search("(?s)This section failed: KeyError.*Does not apply.*The model is being hurt", text)
 
@@ -108,7 +118,7 @@ def test_a_block_that_cannot_be_rendered_fails_only_its_own_section(ran, block):
 
     with ran.daemon() as daemon:
         sections = [("odd", Odd()), *load_sections(["summary"], ran.folder)]
-        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, timedelta(days=7))
+        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, Scope())
     text = render(report, "html", "r.html")["r.html"].decode()
     assert re.search("(?s)This section failed: TypeError.*The model is being hurt", text)
 
@@ -125,16 +135,16 @@ def test_each_models_contributions_are_drawn_against_its_own_level(project):
     project.log(stream(8, 2000)).run()
     model(depth=1).save_model(project.folder / "model.json")
     with project.log(stream(8, 2000, first_day=8, depth=1)).run().daemon() as daemon:
-        view = Viewer(daemon.jobs["risk"], daemon.db).view(timedelta(days=30))
+        view = Viewer(daemon.jobs["risk"], daemon.db).view(Scope(timedelta(days=30)))
     cells = pd.DataFrame(by_time.heat_map(view).spec["layer"][0]["data"]["values"])
-    old_model = cells[cells["feature"] == "debt"]["change"][:8]
+    drawn = cells[cells["feature"] == "debt"]["change"].to_numpy()
     step = view.trace.contribution("debt")[:8].mean() - view.trace.contribution("debt")[8:].mean()
-    assert abs(old_model.mean()) < 0.1 * abs(step)
+    assert abs(drawn[:8].mean() - drawn[8:].mean()) < 0.25 * abs(step)
 
 
 def test_a_window_that_has_barely_begun_is_not_a_period_by_itself(project):
     with project.log(stream(4)[:902]).run().daemon() as daemon:
-        view = Viewer(daemon.jobs["risk"], daemon.db).view(timedelta(days=1))
+        view = Viewer(daemon.jobs["risk"], daemon.db).view(Scope(timedelta(days=1)))
         assert [window.rows for window in view.after.totals] == [300, 2]
 
 
@@ -151,6 +161,6 @@ def test_missed_runs_make_one_report_which_is_stored_and_sent(stored, receiver, 
     stored.run().run()
     [message], [file] = receiver.bodies, fsspec.open_files(f"{folder}/*", **s3)
     assert message["attachment"]["name"] == "risk-2024-01-08-0700.html"
-    assert "made 900 predictions" in message["text"]
+    assert "did about as well as at launch" in message["text"]
     with file as content:
         assert content.read() == base64.b64decode(message["attachment"]["base64"])

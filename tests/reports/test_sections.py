@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn import inspection, metrics
 
 from monitor import analyze
-from monitor.core.blocks import Chart, Table, Text
+from monitor.core.blocks import Chart, Facts, Table, Text
 from tests.world import model, stream
 
 FEATURES = ["a", "b", "c", "twin", "idle", "kind"]
@@ -203,7 +203,30 @@ def test_the_default_sections_report_the_right_figures(world):
     assert table["mse"] == pytest.approx(
         metrics.mean_squared_error(live["label"], fitted.predict(live[FEATURES])), 1e-4
     )
-    assert "made 3,000 predictions" in blocks(analysis, "summary", Text)[1].text
+    assert dict(blocks(analysis, "summary", Facts)[0].facts)["Predictions"] == "3,000"
     assert max(row[2] for row in blocks(analysis, "drift", Table)[0].rows) < 0.05
     assert analysis.contributions.shape == (20, 6)
     assert "Overall loss" in analysis.charts
+
+
+def test_degradation_looks_only_at_its_period(world):
+    [chart] = [one for one in world[0].show("degradation", period="12d").blocks if isinstance(one, Chart)]
+    assert len(values(chart, 0)) == 12
+
+
+def test_where_the_loss_rose_lists_no_group_in_which_it_fell(world):
+    reference, live = simulated(3000, 1), simulated(3000, 2)
+    reference["label"] += 2 * (reference["a"] > 0.5)
+    analysis = analyze(world[1], reference, live, background_rows=50)
+    assert blocks(analysis, "surrogate", Table, "Where the loss rose") == []
+    assert "no group of rows" in blocks(analysis, "surrogate", Text)[-1].text
+
+
+def test_every_chart_of_one_class_among_several_names_it():
+    names = dict(enumerate(["low", "middle", "high"]))
+    reference, live = (stream(5, first_day=day, task="multiclass") for day in (-5, 0))
+    reference, live = (rows.assign(label=rows["label"].map(names)) for rows in (reference, live))
+    analysis = analyze(model("multiclass"), reference, live, classes=list(names.values()), background_rows=30)
+    for section in ("dependence", "residuals", "partial_dependence", "performance"):
+        for chart in blocks(analysis, section, Chart):
+            assert re.search(r"(of|predicted,) (low|middle|high)\b|is low", chart.title + str(chart.spec))

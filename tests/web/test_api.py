@@ -1,24 +1,27 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import time
+import zipfile
 
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import event
 
 from monitor import InputError
 from monitor.web import metrics
 from monitor.web.api import router
 from monitor.web.app import create_app, serving
-from monitor.web.exports import incidents_csv
 from tests.services import program
 from tests.world import Project, during, same_history, stream, swapped
 
 NAME = '=1+1 "é"\n<script>alert(1)</script> a.b[0] @channel \\'
 READ, WRITE = "r" * 20, "w" * 20
+FILES = {"/metrics", "/api/v1/monitors/{name}/report", "/api/v1/incidents/{number}/rows"}
 ROWS = stream(16, fault=during(10, 99, "plan", swapped))
 
 
@@ -51,6 +54,9 @@ def test_metrics_come_from_the_store_and_keep_names_whole(client):
     ) in found
     assert ("rows_total", labels, len(ROWS)) in found
     assert {name for name, _, _ in found} == set(metrics.METRICS)
+    assert not any(
+        labels.get("metric", "").startswith("expected_") for _, labels, _ in found
+    )  # "plan" is broken.
     check = subprocess.run(
         [program("promtool"), "check", "metrics"], input=client.get("/metrics").content, capture_output=True
     )
@@ -75,23 +81,20 @@ def test_exports_cannot_start_a_formula(client):
 
 def test_each_line_of_the_incidents_export_has_every_cell(client):
     entries = client.get("/api/v1/incidents").json()
-    entries.append(entries[0] | {"culprits": []})
-    entries.append(entries[0] | {"culprits": [{"loss_change": 0.5, "feature": "debt"}]})
-    header, *rows = csv.reader(io.StringIO(incidents_csv(entries).body.decode()))
-    assert {len(row) for row in rows} == {len(header)}
-    assert [row[-2:] for row in (header, *rows[-2:])] == [
-        ["feature", "loss_change"],
-        ["", ""],
-        ["debt", "0.5"],
-    ]
+    table = pd.read_csv(io.StringIO(client.get("/api/v1/incidents?format=csv").text))
+    assert table["id"].tolist() == [entry["id"] for entry in entries]
+    assert table["loss_change"].dropna().tolist() == pytest.approx(
+        [e["loss_change"] for e in entries if e["cause"]]
+    )
 
 
-def test_incidents_are_filtered_by_monitor_and_state(client):
+def test_incidents_are_filtered(client):
     def count(query):
         return len(client.get(f"/api/v1/incidents?{query}").json())
 
     assert count("monitor=risk") == count("state=open") + count("state=resolved") == count("") > 0
-    assert count("monitor=other") == 0
+    assert count("severity=critical&cause=input&search=SWAPPED") == 1
+    assert count("monitor=other") == count("cause=model") == count("search=no such words") == 0
 
 
 def test_every_page_has_its_json_and_escapes_names(client):
@@ -101,6 +104,8 @@ def test_every_page_has_its_json_and_escapes_names(client):
     pages = {
         "/": "/monitors",
         "/monitors/risk?range=7d&segment=region%3Dsouth&search=1": "/monitors/risk/page?range=7d&search=1",
+        f"/monitors/risk/feature?feature=plan&incident={number}": "/monitors/risk/feature?feature=plan",
+        "/incidents?state=open": "/incidents",
         f"/incidents/{number}": f"/incidents/{number}/page",
         f"/monitors/risk/row?id={ROWS['id'][9]}": f"/monitors/risk/row?id={ROWS['id'][9]}",
         f"/monitors/risk/sections/shap_summary?incident={number}": "/monitors/risk/sections/shap_summary",
@@ -121,6 +126,16 @@ def test_every_page_has_its_json_and_escapes_names(client):
         ("/monitors/risk/sections/nope", 404),
         ("/monitors/risk/row?id=%00", 404),
         ("/monitors/risk?range=9999999w", 422),
+        ("/incidents/first", 422),
+        ("/no/such/page", 404),
+        ("/monitors/risk/row", 422),
+        ("/monitors/risk/feature?feature=dbet", 404),
+        ("/monitors/risk?from=2024-03-09&to=2024-03-05", 422),
+        ("/monitors/risk?from=0001-01-01", 422),
+        ("/monitors/risk?from=2030-01-01", 200),
+        ("/monitors/risk?against_from=2030-01-01", 200),
+        ("/monitors/risk?version=none", 200),
+        ("/monitors/risk?segment=region%3D%00", 200),
         ("/monitors/risk?segment=no%3Dsuch", 200),
         ("/api/v1/monitors/risk/page?range=9999999w", 422),
         ("/api/v1/monitors/risk/history?since=yesterday", 422),
@@ -128,7 +143,8 @@ def test_every_page_has_its_json_and_escapes_names(client):
     ],
 )
 def test_odd_requests_get_a_plain_answer(client, path, status):
-    assert client.get(path).status_code == status
+    answer, kind = client.get(path), "application/json" if path.startswith("/api") else "text/html"
+    assert (answer.status_code, answer.headers["content-type"].partition(";")[0]) == (status, kind)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +184,52 @@ def test_tokens_have_separate_rights(project):
         )
         assert statuses(headers={"Authorization": f"Bearer {WRITE}"}) == (200, 200)
         assert client.get("/healthz").is_success and client.get("/readyz").is_success
+
+
+def test_signing_in_gives_a_cookie_that_holds_no_token_and_cannot_be_stretched(project):
+    with project.configure(top={"tokens": {"read": READ, "write": WRITE}}).daemon() as daemon:
+        client = client_of(daemon)
+        asked = client.get("/incidents?state=open", headers={"Accept": "text/html"})
+        assert asked.url.path == "/sign-in" and "risk" not in asked.text
+        assert client.post(asked.url, data={"token": "wrong"}).status_code == 403
+        assert str(client.post(asked.url, data={"token": READ}).url).endswith("/incidents?state=open")
+        [(name, cookie)] = client.cookies.items()
+        assert READ not in cookie
+        assert client.post("/api/v1/incidents/1/accept").status_code == 403
+        for elsewhere in (
+            "//other.example",
+            "https://other.example",
+            "/\\other.example",
+            "/\t/other.example",
+        ):
+            answer = client.post(
+                "/sign-in", params={"next": elsewhere}, data={"token": READ}, follow_redirects=False
+            )
+            assert re.match(r"/[\w%]", answer.headers["location"])
+        client.post("/sign-out")
+        for tried, status in ((cookie, 200), ("9" + cookie, 401), ("", 401)):
+            assert client.get("/metrics", headers={"Cookie": f"{name}={tried}"}).status_code == status
+
+
+def test_a_report_can_be_downloaded(client):
+    address = "/api/v1/monitors/risk/report?sections=summary,data_quality&from=2024-03-05&to=2024-03-06"
+    assert "2024-03-05 to 2024-03-06" in client.get(address).text
+    assert zipfile.ZipFile(io.BytesIO(client.get(f"{address}&format=md").content)).namelist()[0] == "risk.md"
+    assert 'filename="risk.docx"' in client.get(f"{address}&format=docx").headers["content-disposition"]
+
+
+def test_a_disk_that_is_full_shows_in_the_metrics(project):
+    with project.log(ROWS[:300]).run().daemon() as daemon:
+        project.log(ROWS[300:])
+        with daemon.db.write() as connection:
+            pages = connection.exec_driver_sql("PRAGMA page_count").scalar()
+        event.listen(
+            daemon.db.engine, "checkout", lambda raw, *_: raw.execute(f"PRAGMA max_page_count = {pages}")
+        )
+        daemon.run_once()
+        assert "full" in daemon.errors["risk"]
+        found = samples(client_of(daemon))
+    assert ("failing", {"monitor": "risk"}, 1) in found and ("store_up", {}, 0) in found
 
 
 def test_listening_beyond_loopback_needs_a_token(project):
@@ -236,9 +298,9 @@ def test_openapi_has_a_schema_for_every_json_answer_and_for_the_push_body(client
         path: operation["responses"]["200"]["content"]["application/json"]["schema"]
         for path, methods in document["paths"].items()
         for operation in methods.values()
-        if path != "/metrics"
+        if path not in FILES
     }
-    assert set(answers) == {route.path for route in router.routes} | {"/healthz", "/readyz"}
+    assert set(answers) == {route.path for route in router.routes} - FILES | {"/healthz", "/readyz"}
     assert [path for path, schema in answers.items() if not fields(schema)] == []
     assert {"onset", "culprits"} <= set(fields(answers["/api/v1/incidents"]))
     push = document["paths"]["/api/v1/monitors/{name}/{stream}"]["post"]["requestBody"]["content"]

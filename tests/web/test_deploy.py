@@ -12,7 +12,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from monitor.config.loading import load_settings
-from tests.services import eventually, free_port, program, running, serving
+from tests.services import command, eventually, free_port, program, running, serving
 from tests.world import during, stream, swapped
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +103,26 @@ def test_the_notifier_outlasts_an_alertmanager_that_is_down_and_forgets(tmp_path
     assert alert["labels"] == again["labels"] == ended["labels"]
     assert (alert["labels"]["feature"], alert["labels"]["team"]) == (NAME, "risk")
     assert (alert["annotations"]["onset"][:10], alert["generatorURL"][: len(url)]) == ("2024-03-14", url)
+
+
+def test_a_silence_holds_a_page_back_from_alertmanager_until_it_is_ended(tmp_path, project, receiver):
+    port = free_port()
+    [incident] = project.log(ROWS[ROWS["day"] < 16]).run().incidents("critical")
+    command("silence", incident["id"], "--for", "4h", cwd=project.folder, check=True)
+    notified = {"type": "alertmanager", "url": f"http://127.0.0.1:{port}"}
+    project.configure(top={"notify": [notified]})
+    silence = f"/api/v1/incidents/{incident['id']}/silence"
+    with (
+        alertmanager(tmp_path, port, receiver),
+        serving(project.configure(top={"tokens": {"write": TOKEN}})) as (_, url, _),
+        prometheus(tmp_path, url, port) as ask,
+    ):
+        # By then the notifier and the rule have each had many turns.
+        eventually(lambda: ask("count_over_time(shapley_monitor_incident[1m]) > 6"))
+        assert httpx.get(f"{notified['url']}/api/v2/alerts?filter=severity=critical").json() == []
+        httpx.post(url + silence, json={"duration": "0s"}, auth=("", TOKEN)).raise_for_status()
+        senders = lambda: {"job" in alert["labels"] for alert in pages(receiver, "firing")}  # noqa: E731
+        eventually(lambda: senders() == {True, False})
 
 
 @pytest.mark.parametrize(

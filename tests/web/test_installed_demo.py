@@ -5,45 +5,13 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from urllib.parse import urlsplit
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.services import free_port, program, running, serving
-from tests.world import during, stream, swapped
+from tests.services import free_port, program, running
+from tests.web.browsing import drawn
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def page():
-    """A page that fails the test on any console error, dialog or request to another host."""
-    flags = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        page, trouble = browser.new_page(viewport={"width": 1366, "height": 800}), []
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on(
-            "dialog", lambda dialog: (dialog.type == "confirm" or trouble.append("dialog"), dialog.accept())
-        )
-        page.on("request", lambda r: urlsplit(r.url).hostname in ("127.0.0.1", None) or trouble.append(r.url))
-        yield page
-        browser.close()
-    assert trouble == []
-
-
-def drawn(page):
-    page.wait_for_load_state()
-    expect(page.locator(".chart > .marks")).to_have_count(page.locator(".chart").count(), timeout=30_000)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    return page
 
 
 def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_its_evidence(tmp_path, page):
@@ -77,24 +45,3 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_i
             drawn(page).get_by_role("link", name="flights").click()
             expect(page.get_by_text("Loss contribution, by feature")).to_be_visible()
             drawn(page)
-
-
-def test_awkward_names_are_drawn_as_text_and_the_buttons_work(project, page):
-    names = {"<script>alert(1)</script>": ["plan"], "a.b[0]": ["debt"], "=1+1": ["age"]}
-    project.configure(feature_groups=names).log(stream(16, fault=during(10, 99, "plan", swapped))).run()
-    [incident] = project.incidents("critical")
-    with serving(project) as (_, url, _):
-        for path in ("/monitors/risk", f"/incidents/{incident['id']}"):
-            page.goto(url + path)
-            labels = drawn(page).locator(".chart text").all_text_contents()
-            assert all(any(label.startswith(name[:10]) for label in labels) for name in names)
-        page.get_by_role("group", name="Worst-hit rows").get_by_role("link").first.click()
-        expect(page.get_by_text("Reason codes")).to_be_visible()
-        page.go_back()
-        for button, badge in (
-            ("Acknowledge", "acknowledged"),
-            ("Silence", "Silenced until"),
-            ("Accept", "accepted"),
-        ):
-            page.get_by_role("button", name=button).click()
-            expect(page.get_by_role("main")).to_contain_text(badge)

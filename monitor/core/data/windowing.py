@@ -40,6 +40,10 @@ class Windowing:
         end = MONDAY + ((wall - MONDAY) // self.size + 1) * self.size
         return end.replace(tzinfo=self.zone).astimezone(UTC)
 
+    def back_from(self, end: datetime, length: timedelta) -> datetime:
+        """The start of the windows that cover this length. A day counts as one, even if it was short."""
+        return self.start_of(end - (-(-length // self.size) - 0.5) * self.size)
+
     def keys(self, micros: "np.ndarray") -> "np.ndarray":
         """Each time's window, as seconds since 1970."""
         import numpy as np
@@ -62,8 +66,14 @@ class Windowing:
         return bool(days) and any(day in days or day[5:] in days for day in covered)
 
     def show(self, time: datetime) -> str:
-        local = time.astimezone(self.zone)
-        return f"{local:%Y-%m-%d}" if self.size >= DAY else f"{local:%Y-%m-%d %H:%M %Z}"
+        return f"{time.astimezone(self.zone):%Y-%m-%d}" if self.size >= DAY else self.show_time(time)
+
+    def show_time(self, time: datetime) -> str:
+        return f"{time.astimezone(self.zone):%Y-%m-%d %H:%M %Z}"
+
+    def show_range(self, start: datetime, end: datetime) -> str:
+        first, last = self.show(start), self.show(end - timedelta(seconds=self.size >= DAY))
+        return first if first == last else f"{first} to {last}"
 
 
 def to_key(start: datetime) -> int:

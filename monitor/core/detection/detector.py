@@ -4,10 +4,11 @@ What it concludes without labels never depends on any, so it does not matter how
 """
 
 from copy import deepcopy
+from dataclasses import replace
 
 from monitor.core.detection import input_faults, model_faults, outcome_faults
 from monitor.core.detection.context import Context, Options
-from monitor.core.detection.served_loss import served, usual_loss
+from monitor.core.detection.served_loss import figures, served, usual_loss
 from monitor.core.detection.state import KEPT, Fault, State
 from monitor.core.history import History
 
@@ -38,7 +39,7 @@ def _with_labels(context: Context) -> None:
         context.state.usual_loss = usual_loss(context.history, context.timeline)
     for fault in context.lasting():
         onset, is_ours = context.onset_of(fault), fault.by_labels and fault.is_behind(context.now)
-        fault.level, fault.sound = served(context.windows[onset:]), fault.sound or context.spans_before(onset)
+        fault.sound = fault.sound or context.spans_before(onset)
         if fault.cause == "input":
             if is_ours:
                 input_faults.follow(context, fault)
@@ -49,6 +50,17 @@ def _with_labels(context: Context) -> None:
     model_faults.judge(context)
     input_faults.investigate(context)
     outcome_faults.judge(context)
+    for fault in context.lasting():
+        _add_up(context, fault)
+
+
+def _add_up(context: Context, fault: Fault) -> None:
+    """A sample tells what a fault is, now and then. What was served is counted in full, every window."""
+    until = fault.until or context.now
+    windows = [window for window in context.history.windows if fault.onset <= window.start < until]
+    if windows := [window for window in windows if window.labelled]:
+        fault.level, fault.labelled_until = served(windows), windows[-1].end
+        fault.change = fault.change and replace(fault.change, after=figures(windows))
 
 
 def _follow_answers(history: History, state: State) -> None:

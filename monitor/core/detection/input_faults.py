@@ -179,9 +179,9 @@ def _note(context: Context, fault: Fault, reading: Reading) -> None:
     if not context.labels:
         fault.estimate = reading
         first = reading.culprits[0]
-        is_clear = (
-            first.diagnosis and not first.rival and harm > (PLAIN_DOUBT if first.plain else DOUBT) * least
-        )
+        # The weather of a few days can pile a small part of the rows on one value too.
+        doubt = PLAIN_DOUBT if first.plain and first.touched >= FEW_ROWS else DOUBT
+        is_clear = first.diagnosis and not first.rival and harm > doubt * least
         fault.severity = graver(fault.severity, "critical" if is_clear else "warning")
         return
     fault.measured, error, estimate = reading, reading.error, (fault.estimate or reading).harm

@@ -9,7 +9,7 @@ from monitor.core.detection.episodes import Timeline, find_onset, sound_again
 from monitor.core.detection.examination import PRICE_ROWS, records_of
 from monitor.core.detection.noise import MIN_BASELINE, Track, scan
 from monitor.core.detection.screening import fractions, stretches
-from monitor.core.detection.state import Change, Figures
+from monitor.core.detection.state import Change, Performance
 from monitor.core.detection.where import locate, with_groups
 from monitor.core.history import History, gather
 from monitor.core.incidents import Severity
@@ -33,7 +33,9 @@ class Worsening:
 
 
 def served(windows: Sequence[Window]) -> float:
-    return float(np.average(gather(windows, _loss), weights=gather(windows, lambda window: window.labelled)))
+    return float(
+        np.average(gather(windows, _loss), weights=gather(windows, lambda window: window.tally.label_weight))
+    )
 
 
 def _loss(window: Window) -> float:
@@ -154,10 +156,10 @@ def measure_change(
     return Change(old, new, where, outcome, since[-1].end)
 
 
-def figures(windows: Sequence[Window]) -> Figures:
+def figures(windows: Sequence[Window]) -> Performance:
     matrix = counts(windows).confusion
     if not matrix.size:
-        return Figures(served(windows))
+        return Performance(served(windows))
     matrix = matrix / matrix.sum()
     wrong = matrix[[0, 1], [1, 0]].tolist() if len(matrix) == 2 else [float(1 - np.trace(matrix)), 0]
-    return Figures(served(windows), wrong[0], wrong[1], matrix.sum(axis=1).tolist())
+    return Performance(served(windows), wrong[0], wrong[1], matrix.sum(axis=1).tolist())

@@ -99,7 +99,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Figures:
+class Performance:
     """Of the served predictions in some windows. All but the loss are fractions of a classifier's rows."""
 
     loss: float
@@ -114,11 +114,11 @@ class Figures:
 
 @dataclass(frozen=True)
 class Change:
-    before: Figures
-    after: Figures
+    before: Performance
+    after: Performance
     where: list[dict[str, Any]]
     outcome: tuple[float, float] | None  # the mean label in those rows, if there is one output
-    until: datetime
+    until: datetime  # when those rows were read
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,7 @@ class Fault:
     series: int | None = None  # for the cause "model"
     rows: int = 0  # since the onset
     level: float = 0  # their served loss, which becomes the usual one if it is accepted
+    labelled_until: datetime | None = None  # the end of the windows which that is of
     until: datetime | None = None  # the end of its last faulty window, once it is over
     resolved: datetime | None = None
     resolution: Resolution | None = None

@@ -47,15 +47,26 @@ def incident_of(fault: Fault, state: State, history: History) -> Incident | None
             Culprit(b.feature, b.price.raw.saved, b.diagnosis.to_json() if b.diagnosis else None)
             for b in blames
         ]
-        summary = " ".join(_of_inputs(fault, blames, impact, since))
-        evidence = _proof(blames[0].price.raw.served - reading.saved, reading.saved)
+        paid = (fault.measured and fault.level) or blames[0].price.raw.served
+        summary = " ".join(_of_inputs(fault, blames, impact, since, paid))
+        evidence = _proof(paid - reading.saved, reading.saved)
     else:
         return None
+    version = version or _only_version(history, impact.where)
+    until = None if impact.estimated else fault.labelled_until
+    evidence["until"] = (until or fault.until or fault.last_seen).isoformat()
     return Incident(
         fault.key, fault.severity, summary, fault.onset, culprits, evidence=evidence,
         detected=fault.detected, last_seen=fault.last_seen, version=version, cause=fault.cause, impact=impact,
         resolved=fault.resolved, resolution=fault.resolution,
     )  # fmt: skip
+
+
+def _only_version(history: History, where: Sequence[dict[str, Any]]) -> str | None:
+    """If the harm lies in the rows of one."""
+    named = [[one.name] for one in history.versions if one.name]
+    on_version = (one for one in where if one["feature"] in history.groups[:1])
+    return next((one["values"][0] for one in on_version if one.get("values") in named), None)
 
 
 class Mistakes(NamedTuple):
@@ -85,21 +96,23 @@ def _proof(without: float, change: float) -> dict[str, Any]:
     return {"loss_as_served": without + change, "loss_without": without}
 
 
-def _of_inputs(fault: Fault, blames: Sequence[Blame], impact: Impact, since: str) -> Iterator[str]:
+def _of_inputs(
+    fault: Fault, blames: Sequence[Blame], impact: Impact, since: str, paid: float
+) -> Iterator[str]:
     first = blames[0]
-    yield f'"{first.column}": {_diagnosis(first)} since {since}, in {percent(first.touched)} of rows.'
+    yield f"{_subject(first)}: {_diagnosis(first)} since {since}, in {percent(first.touched)} of rows."
     if first.rival and first.rival not in (blame.column for blame in blames):
         yield f'Or else "{first.rival}" is broken: the two no longer fit, and either may be at fault.'
     for blame in blames[1:]:
-        yield f'So too "{blame.column}": {_diagnosis(blame)}.'
+        yield f"So too {_subject(blame)}: {_diagnosis(blame)}."
     raw, saved = first.price.raw, impact.loss_change or 0
     # The raw loss is what people know. It is set aside only where it hides the harm.
     hidden = raw.harm < first.price.calibrated.harm / 4
     if hidden:
-        raw, saved = first.price.calibrated, sum(blame.price.calibrated.saved for blame in blames)
-    repaired, loss = raw.served - saved, "the loss after calibration" if hidden else "the loss"
+        paid, saved = first.price.calibrated.served, sum(blame.price.calibrated.saved for blame in blames)
+    repaired, loss = paid - saved, "the loss after calibration" if hidden else "the loss"
     added = f"{percent(saved / max(repaired, 1e-300))} to {loss}"
-    proof = f"{show(raw.served)} as served, {show(repaired)} as repaired"
+    proof = f"{show(paid)} as served, {show(repaired)} as repaired"
     if fault.resolution == "withdrawn":
         yield f"The labels show no harm: {loss} is {proof}."
         return
@@ -117,6 +130,11 @@ def _of_inputs(fault: Fault, blames: Sequence[Blame], impact: Impact, since: str
         if first.diagnosis
         else "Check the pipeline that feeds it, or retrain if the change is real."
     )
+
+
+def _subject(blame: Blame) -> str:
+    """With its group, by which labels and charts know it."""
+    return f'"{blame.column}"' + f' in "{blame.feature}"' * (blame.feature != blame.column)
 
 
 def _diagnosis(blame: Blame) -> str:

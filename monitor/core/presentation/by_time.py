@@ -1,6 +1,6 @@
 """Charts of a monitor's history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import pairwise
 
@@ -10,18 +10,10 @@ from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Text
 from monitor.core.presentation.view import View
 from monitor.core.stats.change_points import change_points
-from monitor.core.stats.window import Window
+from monitor.core.stats.figures import Figures
+from monitor.core.stats.tally import FLAWS, cell_of
 
 HEAT_ROWS = 15
-# A fixed gutter, so that charts above one another share their time axis.
-GUTTER = {"minExtent": 104, "maxExtent": 104, "labelLimit": 96}
-HEAT_LEGEND = {
-    "orient": "bottom",
-    "gradientLength": 160,
-    "gradientThickness": 8,
-    "format": "+.2~g",
-    "titleLimit": 260,
-}
 
 
 def overall_loss(view: View, half: bool = False) -> Chart:
@@ -47,20 +39,22 @@ def _with_levels(view: View, title: str, values: np.ndarray, half: bool) -> Char
     spec = c.lines(c.data(time=trace.times, value=values, name=title), _time_axis(view), unit, height=170)
     # With no change point there may still be a slow climb, which one flat line would deny.
     spec["layer"] += [level, *_events(view)] if len(bounds) > 2 else _events(view)
+    spec["layer"] += _shade(view)
     if half:
         return Chart(title, spec, half=True)
-    spec["layer"][0]["encoding"]["y"]["axis"] = GUTTER | {"titleX": -60} | _short_numbers(values)
+    spec["layer"][0]["encoding"]["y"]["axis"] = _gutter(view) | {"titleX": -56} | _short_numbers(values)
     captions = {
         "Black lines are the levels between change points.": len(bounds) > 2,
         "Orange lines mark the onset of a page.": bool(_onsets(view)),
-        "Versions that share a window are drawn together.": bool(view.series.version and view.versions),
+        "Dashed black lines mark a change of version.": bool(trace.changes),
+        "The shaded part is the period.": bool(_shade(view)),
     }
     return Chart(title, spec, " ".join(text for text, applies in captions.items() if applies))
 
 
 def witnesses(view: View, column: int) -> list[Chart]:
     """What the rest of the rows say of a column, which needs no labels. Nothing, if it has no witness."""
-    earlier = view.before.windows if view.before.name == "before" else []
+    earlier = view.before.windows if view.before.span else []
     windows = [window for window in (*earlier, *view.after.windows) if window.stats.witnesses.rows]
     times = [view.trace.clock(window.start) for window in windows]
     lines = {
@@ -76,58 +70,98 @@ def witnesses(view: View, column: int) -> list[Chart]:
     return [Chart(title, spec, "This needs no labels. A sound column stays near zero.")]
 
 
+def _gutter(view: View) -> c.Spec:
+    """Fixed, so that charts above one another share their time axis."""
+    width = max(70, 16 + 6 * min(max(map(len, view.trace.names)), c.LINE))
+    return {"minExtent": width, "maxExtent": width}
+
+
 def _short_numbers(values: np.ndarray) -> c.Spec:
     return {"format": "~s"} if np.nanmax(np.abs(values), initial=0) >= 1e5 else {}
 
 
 def heat_map(view: View, search: str = "") -> Block:
     trace = view.trace
-    filled = np.flatnonzero(~np.isnan(trace.contributions[:, 0]))
+    excess = trace.excess
+    filled = np.flatnonzero(~np.isnan(excess[:, 0]))
     matching = [at for at, name in enumerate(trace.names) if search.casefold() in name.casefold()]
     if not len(filled):
         return Text("Contributions appear once labels do.", note=True)
     if not matching:
         return Text("No feature has that in its name.", note=True)
 
-    contributions = trace.contributions[filled]
-    change = contributions - _usual_contributions(view, contributions, trace.times[filled])
-
+    change = excess[filled]
     paged = [incident for incident in view.incidents if incident.severity == "critical"]
     blamed = {incident.feature for incident in paged}
     still_blamed = {incident.feature for incident in paged if not incident.resolved}
-    spread = contributions.std(axis=0)
+    spread = np.sqrt((change**2).mean(axis=0))
     rank = [(name in still_blamed, name in blamed, spread[at]) for at, name in enumerate(trace.names)]
     shown = sorted(matching, key=rank.__getitem__, reverse=True)[:HEAT_ROWS]
 
     times = {"time": trace.edges[filled], "until": trace.edges[filled + 1]}
     cells = c.together(*(c.data(feature=trace.names[at], **times, change=change[:, at]) for at in shown))
-    top = float(np.quantile(np.abs(change[:, shown]), 0.97)) or 1.0
+    # If nothing has changed, mere noise must not get the full colour.
+    noise = np.median(np.abs(np.diff(change[:, shown], axis=0, prepend=0)), axis=0).max()
+    top = float(max(np.quantile(np.abs(change[:, shown]), 0.97), 4 * noise)) or 1.0
     scale = {"domain": [-top, 0, top], "range": c.DIVERGING, "clamp": True, "interpolate": "rgb"}
     rect = c.mark(
         "rect",
         cells,
         x=_time_axis(view),
         x2={"field": "until"},
-        y=c.category("feature", axis=GUTTER, scale={"paddingInner": 0.08}),
-        color=c.number("change", "change in loss contribution", scale=scale, legend=HEAT_LEGEND),
+        y=c.category("feature", axis=_gutter(view), scale={"paddingInner": 0.08}),
+        color=c.number("change", "change in loss contribution", scale=scale, legend=c.HEAT_LEGEND),
     )
     spec = c.layers(rect, *_events(view, written=False), height=c.by_rows(len(shown)))
-    caption = "Orange: the feature adds more to the loss than it did in the reference."
+    caption = f"Orange: the feature adds more to the loss than it did in the {view.before.title}."
     if len(matching) > len(shown):
         caption += f" The {len(shown)} of {len(matching):,} that move most are shown."
     return Chart("Loss contribution, by feature", spec, caption)
 
 
-def _usual_contributions(view: View, contributions: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """For each point. Every model has levels of its own: the newest its reference's, others their median."""
-    model = np.searchsorted([view.trace.clock(start) for start, _ in view.versions], times, "right")
-    usual = np.empty_like(contributions)
-    for index in np.unique(model):
-        usual[model == index] = np.median(contributions[model == index], axis=0)
-    if (level := _mean_contributions(view.before.totals)) is not None:
-        columns = [list(view.trace.names).index(name) for name in view.series.names]
-        usual[np.ix_(model == len(view.versions), columns)] = level[:-1]
-    return usual
+def metric(view: View, name: str) -> Chart:
+    """As observed, and as expected without labels."""
+    trace = view.trace
+    lines = {"observed": trace.metric(name), "expected": trace.metric(f"expected_{name}")}
+    parts = [c.data(time=trace.times, value=v, name=k) for k, v in lines.items() if np.isfinite(v).any()]
+    is_broken = any(one.cause == "input" for one in view.incidents)
+    caption = "Nothing is expected while an input is broken." * is_broken
+    spec = c.lines(c.together(*parts), _time_axis(view), name, height=140)
+    return Chart(name.upper() if len(name) < 5 else name.title(), spec, caption, half=True)
+
+
+def side_by_side(view: View, title: str, groups: Mapping[str, Figures]) -> Chart:
+    """The loss of versions or segments in the period."""
+    trace, shown = view.trace, list(groups.items())[: len(c.PALETTE)]
+    inside = view.in_period
+    parts = (
+        c.data(time=trace.times[inside], value=trace.metric("loss", one.windows)[inside], name=name)
+        for name, one in shown
+    )
+    spec = c.lines(c.together(*parts), c.time(), view.series.baseline.loss.title, height=170)
+    return Chart(title, spec, f"The first {len(shown)} of {len(groups)}." * (len(shown) < len(groups)))
+
+
+def flaws(view: View, column: str) -> Block:
+    """Of one input, over every row."""
+    trace = view.trace
+    counts, rows = np.zeros((2, len(trace.times))), np.zeros(len(trace.times))
+    for part in trace.parts:
+        if column in (columns := part.load_columns()):
+            first = columns.index(column) * len(FLAWS)
+            tallies = [window.tally for window in part.windows]
+            counts += [trace.total(part.windows, cell_of(tallies, "flaws", first + kind)) for kind in (0, 1)]
+            rows += trace.total(part.windows, [window.rows for window in part.windows])
+    if not counts.any():
+        return Text("In all the time shown, it was never missing, new or out of range.", note=True)
+    rates = counts / np.where(rows > 0, rows, np.nan)
+    lines = (
+        c.data(time=trace.times, value=rate, name=name) for name, rate in zip(FLAWS, rates, strict=False)
+    )
+    spec = c.lines(c.together(*lines), _time_axis(view), "fraction of rows", height=140, zero=True)
+    spec["layer"][0]["encoding"]["y"]["axis"] = _gutter(view) | {"titleX": -56, "format": "~%"}
+    spec["layer"] += _events(view)
+    return Chart(f"Missing and new values of {column}", spec)
 
 
 def volume(view: View) -> Chart:
@@ -136,27 +170,33 @@ def volume(view: View) -> Chart:
         c.data(time=trace.times, value=trace.rows, name="predictions"),
         c.data(time=trace.times, value=trace.labelled, name="with a label"),
     )
-    return Chart("Rows", c.lines(counts, c.time(), "rows", height=120, zero=True))
+    return Chart("Rows", c.lines(counts, _time_axis(view), "rows", height=120, zero=True))
 
 
 def loss_change(view: View) -> Block:
     """A waterfall from the earlier period's loss to the later one's."""
-    before, after = _mean_contributions(view.before.totals), _mean_contributions(view.after.totals)
-    if before is None or after is None:
-        period = view.before if before is None else view.after
-        return Text(f"The {period.title} has no labels, so the loss cannot be compared.", note=True)
-    names = [*view.series.names, "(mix of labels)"]
-    start = view.before.name, float(before.sum())
-    spec = c.waterfall(names, after - before, start, view.after.name, view.series.baseline.loss.title)
-    caption = '"Mix of labels" is the change that would be there with no features at all.'
+    later = view.measured
+    for period in (view.before, later):
+        if not (period.figures.is_measured and period.contributions):
+            return Text(f"The {period.title} has too few labels for its loss to be compared.", note=True)
+    before, after = view.before.contributions, later.contributions
+    names = list(before | after)
+    steps = np.array([after.get(name, 0) - before.get(name, 0) for name in names])
+    start = view.before.name, sum(before.values())
+    spec = c.waterfall(names, steps, start, later.name, view.series.baseline.loss.title)
+    caption = (
+        f"From {view.before.dates or 'the reference'}, to {later.dates}. "
+        '"Mix of labels" is the change that would be there with no features at all.'
+    )
     return Chart("Where the change in loss comes from", spec, caption)
 
 
-def _mean_contributions(windows: Sequence[Window]) -> np.ndarray | None:
-    """Each feature's mean contribution and, last, the base loss."""
-    labelled = [window for window in windows if window.contributions is not None]
-    table = [np.r_[window.contributions, window.base_loss] for window in labelled]
-    return np.average(table, axis=0, weights=[window.labelled for window in labelled]) if table else None
+def _shade(view: View) -> list[c.Spec]:
+    if view.incident or view.in_period.all():
+        return []
+    ends = c.data(time=[view.trace.clock(view.span[0])], until=[view.trace.clock(view.span[1])])
+    style = {"color": c.BLUE, "opacity": 0.07, "tooltip": False}
+    return [c.mark("rect", ends, style, x=c.time(), x2={"field": "until"})]
 
 
 def _time_axis(view: View) -> c.Spec:
@@ -173,5 +213,5 @@ def _onsets(view: View) -> list[datetime]:
 def _events(view: View, written: bool = True) -> list[c.Spec]:
     """Marks for the onsets of pages, and for new versions."""
     onsets = [(view.trace.clock(onset), "onset") for onset in _onsets(view)]
-    versions = [(view.trace.clock(start), name) for start, name in view.versions]
+    versions = [(view.trace.clock(start), name) for start, name in view.trace.changes]
     return [*c.markers(onsets, c.ORANGE, written), *c.markers(versions, c.INK, written)]

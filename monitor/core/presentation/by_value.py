@@ -7,11 +7,14 @@ import numpy as np
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, show
 from monitor.core.data.inputs import Inputs
+from monitor.core.data.windowing import from_key
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
 
 Groups = tuple[list[str], list[np.ndarray]]  # their names, and for each sample its rows' positions
-MIN_BAR_ROWS = 5
+# The mean of a smaller group is mostly noise, and would often be the tallest bar.
+MIN_GROUP_ROWS = 30
+TIME_SLICES, MIN_CELL_ROWS = 12, 15
 
 
 def close_up(view: View, column: int) -> list[Block]:
@@ -32,12 +35,57 @@ def close_up(view: View, column: int) -> list[Block]:
         errors = [residual(rows.explained.output, rows.label)[:, view.focus] for _, rows in labelled]
         contributions = [view.contributions(rows)[:, owner] for _, rows in labelled]
         loss = bars(column, labelled, contributions, "mean contribution")
-        error = bars(column, labelled, errors, "actual less predicted")
+        error = bars(column, labelled, errors, view.error_unit)
         charts += [
             (f"Loss contribution, by {name}", loss, "Above zero, this value makes predictions worse."),
             (f"Error, by {name}", error, "Near zero while the value means what the model learnt."),
         ]
     return [Chart(*chart, half=True) for chart in charts]
+
+
+def over_time(view: View, column: int) -> list[Block]:
+    """Its values, and the errors by value, through the period and any range that it is compared with."""
+    name, periods = view.series.features[column].name, view.periods()
+    samples = [rows for _, rows in periods[-1 - bool(view.before.span) :]]
+    names, places = groups_of([rows.inputs for rows in samples], column, most=8)
+    group, times = np.concatenate(places), np.concatenate([rows.time for rows in samples])
+    residual = view.series.baseline.loss.residual
+    errors = np.concatenate([residual(rows.explained.output, rows.label)[:, view.focus] for rows in samples])
+    errors[np.isnan(np.concatenate([rows.label for rows in samples]))] = np.nan
+
+    keys = view.windowing.keys(times)
+    starts = np.unique(keys)
+    starts = starts[:: -(-len(starts) // max(min(TIME_SLICES, len(times) // 200), 1))]
+    end = view.windowing.end_of(from_key(int(keys.max())))
+    edges = np.array([*(view.trace.clock(from_key(int(key))) for key in starts), view.trace.clock(end)])
+    cell, shape = (np.searchsorted(starts, keys, "right") - 1) * len(names) + group, (len(starts), len(names))
+
+    def total(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(cell, weights, shape[0] * shape[1]).reshape(shape)
+
+    def heat(values: np.ndarray, unit: str, scale: c.Spec, numbers: str) -> c.Spec:
+        used = np.flatnonzero(total(None).sum(axis=0))
+        cells = (
+            c.data(group=names[at], time=edges[:-1], until=edges[1:], value=values[:, at]) for at in used
+        )
+        colour = c.number(
+            "value", unit, scale=scale | {"interpolate": "rgb"}, legend=c.HEAT_LEGEND | {"format": numbers}
+        )
+        y = c.category("group", scale={"domain": [names[at] for at in used], "paddingInner": 0.08})
+        rect = c.mark("rect", c.together(*cells), x=c.time(), x2={"field": "until"}, y=y, color=colour)
+        return c.layers(rect, height=c.by_rows(len(used)))
+
+    shares = total(None) / total(None).sum(axis=1, keepdims=True)
+    spec = heat(shares, "fraction of rows", {"domainMin": 0, "range": ["#f4f8fb", c.BLUE]}, ".0%")
+    blocks: list[Block] = [Chart(f"Values of {name} over time", spec, "From a sample.", half=True)]
+    labelled = total(1.0 * np.isfinite(errors))
+    if (labelled >= MIN_CELL_ROWS).any():
+        means = total(np.nan_to_num(errors)) / np.where(labelled >= MIN_CELL_ROWS, labelled, np.nan)
+        top = float(max(np.nanmax(np.abs(means)), np.nanstd(errors)))
+        spec = heat(means, view.error_unit, {"domain": [-top, 0, top], "range": c.DIVERGING}, "+.2~g")
+        caption = f"From a sample. A cell with under {MIN_CELL_ROWS} labels is left empty."
+        blocks.append(Chart(f"Error by {name}, over time", spec, caption, half=True))
+    return blocks
 
 
 def bars(
@@ -54,7 +102,7 @@ def bars(
             height = counts[index] / len(rows)
         else:
             sums = np.bincount(places[index], values[index], len(names))
-            height = sums / np.where(counts[index] >= MIN_BAR_ROWS, counts[index], np.nan)
+            height = sums / np.where(counts[index] >= MIN_GROUP_ROWS, counts[index], np.nan)
         parts.append(c.data(group=groups, value=height[used], period=period, rows=counts[index][used]))
     bar = c.mark(
         "bar",

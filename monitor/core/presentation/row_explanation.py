@@ -1,5 +1,6 @@
 """One row: how its prediction and its loss came about."""
 
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from monitor.core.stats.series import Series
 UNITS = {"logit": "log-odds", "softmax": "log-odds", "log": "log of the prediction"}
 
 
-def explain_row(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
+def explain_row(row: Rows, series: Series, zone: tzinfo, reasons: int = 4) -> dict[str, Any]:
     """As JSON values. With several classes it explains the predicted one."""
     baseline, classes = series.baseline, series.labels.classes
     output, label = row.explained.output[0], row.label[0]
@@ -24,7 +25,7 @@ def explain_row(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
     effects = row.explained.shap[0, :, focus].astype(float)
     explanation: dict[str, Any] = {
         "id": row.table[ID][0].as_py(),
-        "time": from_micros(row.time[0]).isoformat(),
+        "time": from_micros(row.time[0]).astimezone(zone).isoformat(),
         "features": values,
         "class": classes and classes[focus if len(classes) > 2 else 1],
         "prediction": baseline.loss.prediction(row.explained.output)[0, focus],
@@ -57,13 +58,15 @@ def explanation_blocks(explanation: dict[str, Any]) -> list[Block]:
     if not explanation["output_contributions"]:
         return [*blocks, Text("This row was not among those explained in its window.", note=True)]
 
+    unit = explanation["unit"] + (f" of {explanation['class']}" if explanation["class"] else "")
+
     def steps(key: str, start: str, unit: str) -> charts.Spec:
         values = explanation["features"]
         names = [f"{n} = {show(values[n])}" if n in values else n for n in explanation[key]]
         sizes = np.array(list(explanation[key].values()), float)
         return charts.waterfall(names, sizes, ("average row", explanation[start]), "this row", unit)
 
-    prediction = steps("output_contributions", "base_output", explanation["unit"])
+    prediction = steps("output_contributions", "base_output", unit)
     blocks.append(Chart("How the prediction came about", prediction, "Orange raises it.", half=True))
     if explanation["contributions"]:
         loss = steps("contributions", "base_loss", "loss")
@@ -76,5 +79,5 @@ def explanation_blocks(explanation: dict[str, Any]) -> list[Block]:
     ]
     return [
         *blocks,
-        Table(["feature", "value", "direction", f"effect ({explanation['unit']})"], codes, "Reason codes"),
+        Table(["feature", "value", "direction", f"effect ({unit})"], codes, "Reason codes"),
     ]

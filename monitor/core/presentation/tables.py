@@ -1,6 +1,7 @@
 """Tables of rows and of incidents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -8,24 +9,42 @@ import numpy as np
 from monitor.core.blocks import Link, Table
 from monitor.core.data.windowing import Windowing
 from monitor.core.incidents import SEVERITIES, Incident
+from monitor.core.presentation.verdict import change
 from monitor.core.presentation.view import View
+from monitor.core.stats.figures import Figures
 from monitor.core.stats.rows import Rows
 
 
-def worst_rows(view: View, rows: Rows, badness: np.ndarray, column: int, title: str, measure: str) -> Table:
+def worst_rows(
+    view: View, rows: Rows, badness: np.ndarray, columns: Sequence[int], title: str, measure: str
+) -> Table:
     prediction, _ = view.outcomes(rows)
-    values = rows.inputs.values(column)
+    values = [rows.inputs.values(column) for column in columns]
     body = [
         [
             view.row_link(rows, at),
-            values[at],
+            *("(missing)" if one[at] != one[at] else one[at] for one in values),
             prediction[at],
             view.series.labels.name(rows.label[at]),
             badness[at],
         ]
         for at in np.argsort(-badness, kind="stable")[:8]
     ]
-    return Table(["row", view.series.features[column].name, view.target, "label", measure], body, title)
+    names = [view.series.features[column].name for column in columns]
+    return Table(["row", *names, view.target, "label", measure], body, title)
+
+
+def side_by_side(view: View, kind: str, groups: Mapping[str, Figures], usual: Mapping[str, Figures]) -> Table:
+    """Versions or segments, each with the change in its loss from the `usual`."""
+    metrics = view.series.baseline.loss.headline_metrics
+
+    def row(name: str, one: Figures) -> list[Any]:
+        rise = change(usual[name], one) if name in usual else None
+        figures = [one.loss, *(one.metrics[metric] for metric in metrics)] if one.is_measured else [None] * 3
+        return [name, one.rows, one.labelled, *figures, None if rise is None else f"{rise:+.0%}"]
+
+    columns = [kind, "rows", "labels", "loss", *metrics, f"loss against {view.before.name}"]
+    return Table(columns, [row(*pair) for pair in groups.items()], f"By {kind}, {view.after.dates}")
 
 
 def incidents(found: Sequence[Incident], windowing: Windowing, title: str = "") -> Table:
@@ -37,12 +56,20 @@ def incidents(found: Sequence[Incident], windowing: Windowing, title: str = "") 
         [
             Link(f"#{incident.id}", f"/incidents/{incident.id}"),
             incident.severity,
-            f"ended {windowing.show(incident.resolved)}" if incident.resolved else "open",
+            state(incident, windowing),
             incident.summary,
         ]
         for incident in ordered
     ]
     return Table(["incident", "severity", "state", "what happened"], rows, title)
+
+
+def state(incident: Incident, windowing: Windowing) -> str:
+    """With people's last answer."""
+    if incident.resolved:
+        return f"ended {windowing.show(incident.resolved)}" + ", false alarm" * incident.is_false_alarm
+    flags = {"acknowledged": incident.acknowledged, "silenced": incident.is_silenced(datetime.now(UTC))}
+    return ", ".join(["open", *(name for name, applies in flags.items() if applies)])
 
 
 def versions(verdicts: Sequence[dict[str, Any]]) -> Table:
@@ -53,4 +80,6 @@ def versions(verdicts: Sequence[dict[str, Any]]) -> Table:
         return [one["version"], one["verdict"], change, f"{low} to {high}", one["against"], one["method"]]
 
     columns = ["version", "verdict", "loss", "95% interval", "against", "compared on"]
-    return Table(columns, [row(one) for one in verdicts[::-1][:12]], "Versions")
+    return Table(
+        columns, [row(one) for one in verdicts[::-1][:12]], "Each version against the last sound one"
+    )

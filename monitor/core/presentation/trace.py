@@ -1,15 +1,19 @@
 """A history as arrays, coarse enough to draw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 import numpy as np
 
 from monitor.core.data.windowing import Windowing
+from monitor.core.presentation.period import Served
 from monitor.core.stats.window import MIN_ROWS, Window
 
 MAX_POINTS = 370
+# A version has stopped serving once it is absent from this many windows.
+ABSENCE = 3
 
 
 @dataclass(frozen=True)
@@ -17,19 +21,15 @@ class Trace:
     """Evenly spaced points, each of one or more windows. NaN is a point with no data."""
 
     windowing: Windowing
-    names: Sequence[str]
+    parts: Sequence[Served]
     starts: Sequence[datetime]  # one more than the points: the last is the end
-    rows: np.ndarray
-    labelled: np.ndarray
-    loss: np.ndarray
-    contributions: np.ndarray  # (points, names)
-    metrics: dict[str, np.ndarray]
+    load_usual: Callable[[Served], dict[str, float]]  # the contributions that a part's are compared with
 
     def clock(self, time: datetime) -> int:
         """Milliseconds on the monitor's wall clock, so that charts read the same in any browser."""
         return int(time.astimezone(self.windowing.zone).replace(tzinfo=UTC).timestamp() * 1000)
 
-    @property
+    @cached_property
     def edges(self) -> np.ndarray:
         return np.array([self.clock(start) for start in self.starts])
 
@@ -37,62 +37,130 @@ class Trace:
     def times(self) -> np.ndarray:
         return self.edges[:-1]
 
+    @cached_property
+    def windows(self) -> list[Window]:
+        return [window for part in self.parts for window in part.windows]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.parts for name in part.names))
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return self.total(self.windows, [window.rows for window in self.windows])
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return self.total(self.windows, [window.labelled for window in self.windows])
+
+    @cached_property
+    def loss(self) -> np.ndarray:
+        return self.metric("loss")
+
+    @cached_property
+    def metrics(self) -> dict[str, np.ndarray]:
+        return {name: self.metric(name) for name in {n: 0 for w in self.windows for n in w.metrics}}
+
+    def total(self, windows: Sequence[Window], values: Sequence[float] | np.ndarray) -> np.ndarray:
+        return np.bincount(self._points(windows), values, len(self.times))
+
+    def metric(self, name: str, windows: Sequence[Window] | None = None) -> np.ndarray:
+        """The mean of "loss" or of a metric; by default over all versions."""
+        windows = self.windows if windows is None else windows
+        values = np.array([w.loss if name == "loss" else w.metrics.get(name) for w in windows], float)
+        weights = self._weights(windows, labels="expected_" not in name) * ~np.isnan(values)
+        return self.total(windows, np.nan_to_num(values) * weights) / _or_nan(self.total(windows, weights))
+
     def contribution(self, name: str) -> np.ndarray:
-        return self.contributions[:, list(self.names).index(name)]
+        return self.contributions[:, self.names.index(name)]
+
+    @property
+    def contributions(self) -> np.ndarray:
+        """(points, names)."""
+        weights = np.sum([weight for _, weight in self._by_part], axis=0)
+        return sum(sums for sums, _ in self._by_part) / _or_nan(weights)[:, None]
+
+    @property
+    def excess(self) -> np.ndarray:
+        """Of the contributions over the usual ones. With none to compare with, over their own median."""
+        excess, total = np.zeros((len(self.times), len(self.names))), np.zeros(len(self.times))
+        for part, (sums, weight) in zip(self.parts, self._by_part, strict=True):
+            if weight.any():
+                usual = self.load_usual(part)
+                level = [usual.get(name, 0) for name in self.names]
+                own = level if usual else np.median(sums[weight > 0] / weight[weight > 0, None], axis=0)
+                excess, total = excess + sums - np.outer(weight, own), total + weight
+        return excess / _or_nan(total)[:, None]
+
+    @cached_property
+    def changes(self) -> list[tuple[datetime, str]]:
+        """Where a version begins to serve, or the one before it takes over again."""
+        starts = sorted({window.start for window in self.windows}) if len(self.parts) > 1 else []
+        place = {start: at for at, start in enumerate(starts)}
+        runs = []
+        for part in self.parts if starts else ():
+            served = np.array([place[window.start] for window in part.windows])
+            for run in np.split(served, np.flatnonzero(np.diff(served) > ABSENCE) + 1):
+                runs.append((int(run[0]), int(run[-1]), int(served[0]), part.version))
+        found = {}
+        for _, last, launch, _ in runs:  # A canary that is withdrawn.
+            beside = [one for one in runs if one[0] <= last + 1 <= one[1]]
+            if beside and last + ABSENCE < len(starts) and max(one[2] for one in beside) < launch:
+                found[starts[last + 1]] = f"back to {max(beside, key=lambda one: one[2])[3]}"
+        for first, _, launch, name in runs:
+            if first:
+                found[starts[first]] = name if first == launch else f"back to {name}"
+        return sorted(found.items())
+
+    @cached_property
+    def _by_part(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Weighted sums of contributions (points, names), and their weights."""
+        position, found = {name: at for at, name in enumerate(self.names)}, []
+        weights = iter(self._weights(self.windows, labels=True))
+        for part in self.parts:
+            sums, total = np.zeros((len(self.times), len(part.names))), np.zeros(len(self.times))
+            for window, at, weight in zip(part.windows, self._points(part.windows), weights, strict=False):
+                if window.contributions is not None:
+                    sums[at] += weight * window.contributions
+                    total[at] += weight
+            laid_out = np.zeros((len(self.times), len(self.names)))
+            laid_out[:, [position[name] for name in part.names]] = sums
+            found.append((laid_out, total))
+        return found
+
+    def _points(self, windows: Sequence[Window]) -> np.ndarray:
+        if windows is self.windows:
+            return self._own_points
+        return np.searchsorted(self._seconds, [window.start.timestamp() for window in windows], "right") - 1
+
+    @cached_property
+    def _own_points(self) -> np.ndarray:
+        return self._points(list(self.windows))
+
+    @cached_property
+    def _seconds(self) -> np.ndarray:
+        return np.array([start.timestamp() for start in self.starts])
+
+    def _weights(self, windows: Sequence[Window], labels: bool) -> np.ndarray:
+        """A point with a handful of rows would dwarf the others. Where most are small, all are drawn."""
+        totals = self.total(windows, [window.labelled if labels else window.rows for window in windows])
+        drawn = (totals >= MIN_ROWS) | (2 * np.count_nonzero(totals >= MIN_ROWS) < np.count_nonzero(totals))
+        weights = np.array([w.tally.label_weight if labels else w.tally.weight for w in windows])
+        return weights * drawn[self._points(windows)]
 
 
-def make_trace(parts: Sequence[tuple[Sequence[str], Sequence[Window]]], windowing: Windowing) -> Trace:
-    """From each series' feature names and windows. There must be at least one window."""
-    windows = [window for _, stored in parts for window in stored]
-    first = min(w.start for w in windows)
-    last = max(w.start for w in windows)
-    per_point = -(-(round((last - first) / windowing.size) + 1) // MAX_POINTS)
-    point = np.array([round((w.start - first) / windowing.size) // per_point for w in windows])
-    count, step = int(point.max()) + 1, per_point * windowing.size
-    rows = np.array([window.rows for window in windows], float)
-    labelled = np.array([window.labelled for window in windows], float)
-
-    # A point with a handful of rows, such as a window that has just begun, would dwarf the others.
-    row_totals = np.bincount(point, rows, count)
-    label_totals = np.bincount(point, labelled, count)
-    by_rows = rows * _large_enough(row_totals)[point]
-    by_labels = labelled * _large_enough(label_totals)[point]
-
-    def mean(values: Sequence[float | None], weight: np.ndarray) -> np.ndarray:
-        numbers = np.array(values, float)
-        weight = np.where(np.isnan(numbers), 0, weight)
-        total = np.bincount(point, np.nan_to_num(numbers) * weight, count)
-        return total / _or_nan(np.bincount(point, weight, count))
-
-    names = list(dict.fromkeys(name for features, _ in parts for name in features))
-    position = {name: at for at, name in enumerate(names)}
-    places = [np.array([position[name] for name in features]) for features, _ in parts]
-    columns = [place for place, (_, stored) in zip(places, parts, strict=True) for _ in stored]
-    contributions, weights = np.zeros((count, len(names))), np.zeros(count)
-    for window, at, column, weight in zip(windows, point, columns, by_labels, strict=True):
-        if window.contributions is not None:
-            contributions[at, column] += weight * window.contributions
-            weights[at] += weight
-
-    metrics = dict.fromkeys(name for _, ws in parts if ws for name in (*ws[-1].metrics, *ws[0].metrics))
-    return Trace(
-        windowing,
-        names,
-        starts=[first + step * index for index in range(count + 1)],
-        rows=row_totals,
-        labelled=label_totals,
-        loss=mean([window.loss for window in windows], by_labels),
-        contributions=contributions / _or_nan(weights)[:, None],
-        metrics={
-            name: mean([w.metrics.get(name) for w in windows], by_rows if "expected_" in name else by_labels)
-            for name in metrics
-        },
+def make_trace(
+    parts: Sequence[Served], windowing: Windowing, usual: Callable[[Served], dict[str, float]]
+) -> Trace:
+    """There must be at least one window."""
+    first = min(window.start for part in parts for window in part.windows)
+    count = (
+        round((max(window.start for part in parts for window in part.windows) - first) / windowing.size) + 1
     )
-
-
-def _large_enough(totals: np.ndarray) -> np.ndarray:
-    """Flags for the points to draw. Where most are small, all are drawn."""
-    return (totals >= MIN_ROWS) | (2 * np.count_nonzero(totals >= MIN_ROWS) < np.count_nonzero(totals))
+    step = -(-count // MAX_POINTS)
+    # From each window's middle, since a day can be an hour short or long.
+    middles = (first + (at + 0.5) * windowing.size for at in range(0, count + step, step))
+    return Trace(windowing, parts, [windowing.start_of(middle) for middle in middles], usual)
 
 
 def _or_nan(weights: np.ndarray) -> np.ndarray:

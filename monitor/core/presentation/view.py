@@ -17,60 +17,13 @@ from monitor.core.data.windowing import Windowing
 from monitor.core.errors import NotApplicable
 from monitor.core.incidents import Incident
 from monitor.core.losses import one_hot
+from monitor.core.presentation.period import Period
 from monitor.core.presentation.row_explanation import UNITS
 from monitor.core.presentation.trace import Trace
 from monitor.core.stats.metrics import Metrics, classifier_metrics, per_class, regression_metrics
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series, one_number
-from monitor.core.stats.window import MIN_ROWS, Window
 from monitor.core.status import Status
-
-TITLES = {
-    "reference": "reference",
-    "now": "period",
-    "before": "time before the onset",
-    "after": "time since the onset",
-}
-
-
-@dataclass(frozen=True)
-class Period:
-    name: str
-    load_rows: Callable[[], Rows | None]
-    load_windows: Callable[[], Sequence[Window]]
-    load_totals: Callable[[], Sequence[Window]]
-
-    @property
-    def title(self) -> str:
-        """For sentences; `name` is for legends."""
-        return TITLES[self.name]
-
-    @cached_property
-    def sample(self) -> Rows | None:
-        return self.load_rows()
-
-    @property
-    def rows(self) -> Rows:
-        """A seeded, bounded sample in which every row has SHAP values."""
-        if self.sample is None or len(self.sample) < MIN_ROWS:
-            raise NotApplicable(f"This needs more rows than the {self.title} has.")
-        return self.sample
-
-    @cached_property
-    def labelled(self) -> Rows:
-        if np.count_nonzero(self.rows.has_label) < MIN_ROWS:
-            raise NotApplicable(f"This needs more labels than the {self.title} has.")
-        return self.rows[self.rows.has_label]
-
-    @cached_property
-    def windows(self) -> Sequence[Window]:
-        """With their `stats`; of a long period, the newest."""
-        return self.load_windows()
-
-    @cached_property
-    def totals(self) -> Sequence[Window]:
-        """All of its windows, without their `stats`."""
-        return self.load_totals()
 
 
 @dataclass(frozen=True)
@@ -80,23 +33,64 @@ class View:
     windowing: Windowing
     status: Status
     trace: Trace  # the history to draw, which reaches back before `after`
-    versions: Sequence[tuple[datetime, str]]  # where each later series begins
     incidents: Sequence[Incident]  # those that overlap `after`
     # The reference against now, or the windows before an incident's onset against those since.
     before: Period
     after: Period
-    span: tuple[datetime, datetime]  # of `after`
+    load_measured: Callable[[], Period]
+    judging: str  # how far the monitor has judged, or why it has not
+    verdicts: Sequence[dict[str, Any]]  # on its versions
     settings: dict[str, Any]  # task, window, threshold and explain_rows
     load_model: Callable[[], Attributor]
     load_challengers: Callable[[], dict[str, Attributor]]
     load_row: Callable[[str], Rows]
     group_columns: Sequence[str] = ()
+    version: str = ""  # with `segment`, what the periods are narrowed to
+    segment: str = ""
+    chosen_class: str = ""
     incident: Incident | None = None
     chosen_row: Rows | None = None
 
     @cached_property
     def model(self) -> Attributor:
         return self.load_model()
+
+    @cached_property
+    def measured(self) -> Period:
+        """`after`, or the last such period that has labels."""
+        return self.load_measured()
+
+    @property
+    def span(self) -> tuple[datetime, datetime]:
+        assert self.after.span
+        return self.after.span
+
+    @property
+    def in_period(self) -> np.ndarray:
+        """Flags for the trace's points that lie in `after`."""
+        first, last = (self.trace.clock(time) for time in self.span)
+        return (self.trace.edges[1:] > first) & (self.trace.times < last)
+
+    @property
+    def scope(self) -> str:
+        """Which rows it covers, in a line."""
+        versions = self.after.by_version()
+        against = self.before.dates or "the reference"
+        parts = [f"{self.after.dates} ({self.windowing.zone.key}) against {against}", self.segment]
+        parts.append(
+            f"version {self.version}" if self.version else f"{len(versions)} versions" * (len(versions) > 1)
+        )
+        if self.after.classes > 2:
+            parts.append(f"charts of the class {self.class_name}")
+        return " \N{MIDDLE DOT} ".join(filter(None, parts))
+
+    @property
+    def sampled(self) -> str:
+        """What a reader must know if the sample is of one version among several."""
+        [own] = [part for part in self.after.parts if part.id == self.series.id]
+        share = sum(window.rows for window in own.windows) / self.after.figures.rows
+        note = f"Charts of sampled rows are of {own.version}, which served {share:.0%} of the period's rows."
+        return note * (len(self.after.parts) > 1)
 
     def periods(self, labelled: bool = False) -> list[tuple[str, Rows]]:
         """(name, rows) of `before`, if it has enough, and of `after`."""
@@ -108,19 +102,34 @@ class View:
 
     @cached_property
     def focus(self) -> int:
-        """The output to chart: the only one or, of several classes, the one predicted most."""
-        return int(self.series.baseline.loss.prediction(self.series.baseline.background).mean(0).argmax())
+        """The output to chart: the only one or, of several classes, the chosen or the commonest one."""
+        classes, baseline = self.series.labels.classes or (), self.series.baseline
+        if len(classes) > 2 and self.chosen_class in classes:
+            return classes.index(self.chosen_class)
+        return int(baseline.loss.prediction(baseline.background).mean(0).argmax())
+
+    @property
+    def class_name(self) -> str:
+        classes = self.series.labels.classes or ("", "")
+        return classes[self.focus if len(classes) > 2 else 1] or "other"
+
+    @property
+    def of_class(self) -> str:
+        """To follow a chart's unit or title, where that could be of any of several classes."""
+        return f" of {self.class_name}" * (self.after.classes > 2)
 
     @property
     def target(self) -> str:
-        classes = self.series.labels.classes
-        if classes is None:
-            return "prediction"
-        return f"probability of {classes[self.focus if len(classes) > 2 else 1]}"
+        return f"probability of {self.class_name}" if self.after.classes else "prediction"
 
     @property
     def output_unit(self) -> str:
-        return UNITS.get(self.series.baseline.loss.link, self.target)
+        unit = UNITS.get(self.series.baseline.loss.link)
+        return unit + self.of_class if unit else self.target
+
+    @property
+    def error_unit(self) -> str:
+        return "actual less predicted" + f", {self.class_name}" * (self.after.classes > 2)
 
     def predict(self, inputs: Inputs, model: Attributor | None = None) -> np.ndarray:
         """(rows,): the `target`, by the monitor's model or another."""

@@ -13,6 +13,8 @@ from monitor.core.stats.metrics import classifier_metrics, confusion, per_class,
 from monitor.core.stats.misfit import errors, misfit
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series
+from monitor.core.stats.tally import add_up
+from monitor.core.stats.tallying import of_labels, of_scores
 from monitor.core.stats.window import Window
 from monitor.core.stats.window_stats import LabelStats
 
@@ -30,15 +32,17 @@ def with_labels(
     threshold: float,
 ) -> Window:
     """Metrics are of the `served` predictions; the loss and its contributions are of the loaded model."""
-    baseline, stats = series.baseline, LabelStats()
+    baseline, stats, sums = series.baseline, LabelStats(), []
     output, label, weight = rows.explained.output[labelled], rows.label[labelled], rows.weight[labelled]
     if served.shape[1] == 1:
         window.metrics.update(regression_metrics(served[labelled, 0], label, weight))
+        sums.append(of_labels(label, weight))
     if baseline.loss.classifies:
         proba = per_class(served[labelled])
         truth = one_hot(label, proba.shape[1]) * weight[:, None]
         stats = LabelStats(confusion(proba, truth, threshold))
         window.metrics.update(classifier_metrics(proba, truth, threshold))
+        sums.append(of_scores(proba, truth))
     if np.ptp(label) == 0:
         window.notes.append("All labels are the same, so AUC, R2 and their like are undefined.")
 
@@ -62,7 +66,9 @@ def with_labels(
     stats = LabelStats(
         stats.confusion, float(loss_variance), bias, bias_variance, by_slot, served_loss, served_variance
     )
-    window = replace(window, labelled=len(label), loss=float(loss), base_loss=base, selection=selection)
+    window = replace(
+        window, labelled=len(label), loss=float(loss), base_loss=base, selection=selection, tally=add_up(sums)
+    )
 
     if (judged := labelled & rows.has_shap).any():
         explained = rows.explained if judged.all() else rows.explained[judged]

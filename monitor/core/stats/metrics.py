@@ -4,6 +4,7 @@ Classifier metrics take each row's weight per true class, so the same code gives
 (from labels) and expected ones (from calibrated probabilities).
 """
 
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 import numpy as np
@@ -53,15 +54,30 @@ def confusion(proba: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndar
 @np.errstate(all="ignore")
 def classifier_metrics(proba: np.ndarray, truth: np.ndarray, threshold: float) -> Metrics:
     """With more than two classes, one-against-rest metrics are averaged over the classes present."""
-    weight, classes = truth.sum(axis=1), proba.shape[1]
-    judged = [1] if classes == 2 else np.flatnonzero(truth.sum(axis=0))
-    ranking = [_ranking(proba[:, k], truth[:, k], weight - truth[:, k]) for k in judged]
-    auc, aucpr, ks, calibration = np.mean(ranking, axis=0)
+    weight = truth.sum(axis=1)
+    by_class = [
+        (proba[:, k], truth[:, k], weight - truth[:, k], calibration_gaps(proba[:, k], truth[:, k], weight))
+        for k in judged_classes(truth.sum(axis=0))
+    ]
     loss = -(truth * np.log(np.maximum(proba, 1e-15))).sum() / weight.sum()
-    scores = {"auc": auc, "aucpr": aucpr, "gini": 2 * auc - 1, "ks": ks, "log_loss": loss}
-    return finite(scores | {"calibration": calibration}) | decision_metrics(
-        confusion(proba, truth, threshold)
-    )
+    decisions = decision_metrics(confusion(proba, truth, threshold))
+    return score_metrics(by_class) | finite({"log_loss": loss}) | decisions
+
+
+def judged_classes(sizes: np.ndarray) -> np.ndarray:
+    return np.array([1]) if len(sizes) == 2 else np.flatnonzero(sizes)
+
+
+@np.errstate(all="ignore")
+def score_metrics(by_class: Sequence[tuple[np.ndarray, ...]]) -> Metrics:
+    """From each judged class's scores, positive and negative weights, and `calibration_gaps`."""
+    auc, aucpr, ks, calibration = np.mean([_ranking(*one) for one in by_class], axis=0)
+    return finite({"auc": auc, "aucpr": aucpr, "gini": 2 * auc - 1, "ks": ks, "calibration": calibration})
+
+
+def calibration_gaps(score: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Actual less predicted positives, in ten equal bins."""
+    return np.bincount(np.clip(score * 10, 0, 9).astype(int), positive - weight * score, 10)
 
 
 @np.errstate(all="ignore")
@@ -75,7 +91,7 @@ def decision_metrics(matrix: np.ndarray) -> Metrics:
     right = np.diag(matrix)
     actual = matrix.sum(axis=1)
     decided = matrix.sum(axis=0)
-    judged = np.array([1]) if len(matrix) == 2 else np.flatnonzero(actual)
+    judged = judged_classes(actual)
     spread = (1 - decided @ decided) * (1 - actual @ actual)
     f_scores = {
         name: np.mean(((1 + beta**2) * right / (beta**2 * actual + decided))[judged])
@@ -102,16 +118,14 @@ def roc_counts(
     return np.r_[0, np.cumsum(positive[order])[last]], np.r_[0, np.cumsum(negative[order])[last]]
 
 
-def _ranking(score: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> list[float]:
-    """AUC, average precision, KS and expected calibration error (ten equal bins)."""
+def _ranking(score: np.ndarray, positive: np.ndarray, negative: np.ndarray, gaps: np.ndarray) -> list[float]:
+    """AUC, average precision, KS and expected calibration error."""
     hits, false = roc_counts(score, positive, negative)
     recall, fall_out = hits / hits[-1], false / false[-1]
     precision = np.nan_to_num(hits / (hits + false))[1:]
-    weight = positive + negative
-    gaps = np.bincount(np.clip(score * 10, 0, 9).astype(int), positive - weight * score)
     return [
         np.trapezoid(recall, fall_out),
         np.diff(recall) @ precision,
         np.abs(recall - fall_out).max(),
-        np.abs(gaps).sum() / weight.sum(),
+        np.abs(gaps).sum() / (hits[-1] + false[-1]),
     ]

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from monitor.core.stats.series import Series
+from monitor.core.stats.tally import add_up
 from monitor.core.stats.window import Window, pooled
+
+if TYPE_CHECKING:
+    from monitor.core.stats.series import Series
 
 
 def pool(windows: Sequence[Window]) -> Window:
@@ -15,7 +18,7 @@ def pool(windows: Sequence[Window]) -> Window:
     if len(windows) == 1:
         return windows[0]
     rows, labelled = np.array([[window.rows, window.labelled] for window in windows], float).T
-    stats = windows[0].stats
+    stats, weights = windows[0].stats, np.array([window.tally.label_weight for window in windows])
     if stats.inputs.counts.size:  # Windows may be loaded without them.
         labels = _pool([window.stats.labels for window in windows], labelled)
         stats = replace(_pool([window.stats for window in windows], rows), labels=labels)
@@ -33,11 +36,14 @@ def pool(windows: Sequence[Window]) -> Window:
         int(rows.sum()),
         int(labelled.sum()),
         pooled(windows, "loss"),
-        _mean([w.base_loss or 0 for w in windows], labelled) if labelled.any() else None,
-        _mean([w.contributions for w in known], np.array([w.labelled for w in known])) if known else None,
+        _mean([w.base_loss or 0 for w in windows], weights) if labelled.any() else None,
+        _mean([w.contributions for w in known], np.array([w.tally.label_weight for w in known]))
+        if known
+        else None,
         {name: pooled(windows, name) for name in dict.fromkeys(n for w in windows for n in w.metrics)},
         unusable=sum(window.unusable for window in windows),
         selection=sum(window.selection for window in windows) / len(windows) ** 0.5,
+        tally=add_up([window.tally for window in windows]),
         stats=stats,
         groups={column: {v: pool(parts) for v, parts in values.items()} for column, values in groups.items()},
     )
@@ -67,7 +73,7 @@ def _mean(values: Sequence[Any], weights: np.ndarray) -> Any:
     return (np.nansum(stacked * weights, axis=-1) / (~np.isnan(stacked) @ weights)).T
 
 
-def aligned(windows: Sequence[Window], source: Series, target: Series) -> Sequence[Window]:
+def aligned(windows: Sequence[Window], source: "Series", target: "Series") -> Sequence[Window]:
     """One series' windows, laid out by another's columns and features. What it lacks is NaN, or 0."""
     layouts = [
         {"column": [f.name for f in one.features], "feature": list(one.names)} for one in (source, target)

@@ -19,6 +19,7 @@ from monitor.core.stats.witnesses import Witnesses
 
 # Added to each feature's own variance, so that near-copies share the blame instead of exploding.
 RIDGE = 0.1
+MOST_SAMPLED = 4000
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,12 @@ class Series:
     version: str = ""
     id: int = 0
     witnesses: Witnesses = field(default_factory=Witnesses)
+    overall: Window | None = None  # all of the reference as one window, without `stats`
+
+    def columns_named(self, name: str) -> list[int]:
+        """A name may be a column's, or that of the group which gets its contribution."""
+        owners = zip(self.features, self.feature_of_column, strict=True)
+        return [at for at, (feature, owner) in enumerate(owners) if name in (feature.name, self.names[owner])]
 
     def continues(self, other: "Series") -> bool:
         """Whether both have one loss and one reference, so that their windows make one history."""
@@ -91,7 +98,7 @@ class Series:
 
 def sample_size(series: Series) -> int:
     """How many rows of a period are looked at for charts and report sections."""
-    return max(300, min(4000, 500_000 // len(series.names) // series.baseline.outputs))
+    return max(300, min(MOST_SAMPLED, 500_000 // len(series.names) // series.baseline.outputs))
 
 
 def fit_profile(reference: Rows, baseline: Baseline) -> Profile:

@@ -15,6 +15,8 @@ from monitor.core.stats.loss_summary import with_labels
 from monitor.core.stats.metrics import METRICS, confusion, per_class
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series, one_number
+from monitor.core.stats.tally import add_up
+from monitor.core.stats.tallying import of_stats
 from monitor.core.stats.window import MIN_ROWS, Window, more_than_a_few
 from monitor.core.stats.window_stats import Distances, InputStats, PredictionStats, ShapStats, Stats
 
@@ -42,7 +44,7 @@ def summarise(
         window.notes.append(f"The model could not score {unscored} rows.")
     scored = rows.scored & (rows.weight > 0)
     if not scored.any():
-        return window
+        return _tallied(window, rows)
 
     loaded = loss.prediction(rows.explained.output)
     served = loaded if rows.logged is None else np.where(np.isfinite(rows.logged), rows.logged, loaded)
@@ -74,7 +76,12 @@ def summarise(
                 value: summarise(rows[members], series, start, end, threshold)
                 for value, members in _largest_groups(rows, column)
             }
-    return window
+    return _tallied(window, rows)
+
+
+def _tallied(window: Window, rows: Rows) -> Window:
+    weights = rows.weight[rows.scored].sum(), rows.weight[rows.has_label].sum() * bool(window.labelled)
+    return replace(window, tally=add_up([window.tally, of_stats(window.stats, window.loss, *weights)]))
 
 
 def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> InputStats:

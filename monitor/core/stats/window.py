@@ -1,17 +1,19 @@
 """One window of one series."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
 from monitor.core.stats.metrics import Metrics
+from monitor.core.stats.tally import Tally
 from monitor.core.stats.window_stats import Stats
 
 # Smaller windows are shown, but not judged.
 MIN_ROWS = 20
+NO_STATS = Stats()
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Window:
     notes: list[str] = field(default_factory=list)  # why something is absent
     unusable: int = 0  # labels, if they are more than a few
     selection: float = 0  # how far labelled rows' predictions are from the others', as a z-score
-    stats: Stats = field(default_factory=Stats)
+    tally: Tally = field(default_factory=Tally)
+    stats: Stats = NO_STATS
     groups: dict[str, dict[str, "Window"]] = field(default_factory=dict)  # by column, then value
 
     @property
@@ -41,6 +44,11 @@ def of_group(windows: Sequence[Window], column: str, value: str) -> list[Window]
     return [window.groups[column][value] for window in windows if value in window.groups.get(column, {})]
 
 
+def without_stats(window: Window) -> Window:
+    groups = {c: {v: without_stats(one) for v, one in values.items()} for c, values in window.groups.items()}
+    return replace(window, stats=NO_STATS, groups=groups)
+
+
 def more_than_a_few(bad: int, of: int) -> bool:
     return bad >= max(5, 0.02 * of)
 
@@ -48,7 +56,9 @@ def more_than_a_few(bad: int, of: int) -> bool:
 def pooled(windows: Sequence[Window], name: str) -> float | None:
     """The mean of "loss" or of a metric over windows, weighted by the rows behind it."""
     values = np.array([w.loss if name == "loss" else w.metrics.get(name) for w in windows], float)
-    rows = np.array([w.rows if name.startswith("expected_") else w.labelled for w in windows])
+    rows = np.array(
+        [w.tally.weight if name.startswith("expected_") else w.tally.label_weight for w in windows]
+    )
     rows = rows * ~np.isnan(values)
     return float(np.nan_to_num(values) @ rows / rows.sum()) if rows.any() else None
 

@@ -10,6 +10,7 @@ from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table
 from monitor.core.data.samples import shuffled
 from monitor.core.errors import NotApplicable
+from monitor.core.presentation.by_value import MIN_GROUP_ROWS
 from monitor.core.presentation.view import View
 
 DOTS, PROFILE = 700, 8
@@ -57,7 +58,9 @@ def _profiles(view: View, centres: np.ndarray, letters: list[str]) -> Chart:
     spec = c.matrix(names, letters, centres[:, varying].T, "mean SHAP value", signed=True)
     for layer in spec["layer"]:
         layer["encoding"]["x"]["axis"] = {"labelAngle": 0}
-    return Chart("Each group's profile", spec, "Mean SHAP values: orange raises the prediction.", half=True)
+    return Chart(
+        "Each group's profile", spec, f"Mean SHAP values: orange raises the {view.target}.", half=True
+    )
 
 
 def _table(view: View, members: list[np.ndarray], centres: np.ndarray, letters: dict[int, str]) -> Table:
@@ -69,7 +72,10 @@ def _table(view: View, members: list[np.ndarray], centres: np.ndarray, letters: 
         row: list[object] = [letter, drivers]
         for (_, rows), member in zip(periods, members, strict=True):
             labelled = rows[(member == group) & rows.has_label]
-            row += [f"{np.mean(member == group):.0%}", view.loss(labelled).mean() if len(labelled) else None]
+            row += [
+                f"{np.mean(member == group):.0%}",
+                view.loss(labelled).mean() if len(labelled) >= MIN_GROUP_ROWS else None,
+            ]
         body.append(row)
     by_period = [f"{what}, {name}" for name, _ in periods for what in ("rows", "loss")]
     return Table(["group", "pushed by", *by_period], body)

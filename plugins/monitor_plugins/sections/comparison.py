@@ -72,7 +72,7 @@ def _leaderboard(
         mean = float(np.average(loss.of_prediction(prediction, rows.label), weights=rows.weight))
         body.append([name, mean, *(metrics[key] for key in shown), round(speed[name], 1)])
     body.sort(key=lambda row: row[1])
-    return Table(["model", "loss", *shown, "µs per row"], body, f"On {len(rows):,} rows")
+    return Table(["model", "loss", *shown, "µs per row"], body, f"On a sample of {len(rows):,} rows")
 
 
 def _position(inputs: Inputs, name: str) -> int | None:

@@ -12,7 +12,6 @@ from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Text, show
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import View
-from monitor.core.stats.window import pooled
 
 MIN_POINTS = 10
 FURTHEST_DAYS = 3650
@@ -25,16 +24,15 @@ class Degradation(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         trace = view.trace
-        since = view.versions[-1][0] if view.versions else trace.starts[0]
-        known = np.flatnonzero(np.isfinite(trace.loss) & (trace.times >= trace.clock(since)))
+        known = np.flatnonzero(np.isfinite(trace.loss) & view.in_period)
         if len(known) < MIN_POINTS:
-            raise NotApplicable(f"A trend needs {MIN_POINTS} windows with labels.")
+            raise NotApplicable(f"A trend needs {MIN_POINTS} windows with labels. Choose a longer period.")
         times, loss = trace.times[known], trace.loss[known]
         trend = _fit((times - times[-1]) / DAY_MILLISECONDS, loss)
-        usual = pooled(view.before.windows, "loss") or loss[:MIN_POINTS].mean()
+        usual = view.before.figures.loss or loss[:MIN_POINTS].mean()
         limit = 1.2 * usual if self.limit is None else self.limit
         return [
-            Text(_outlook(trend, limit, trace.starts[known[-1]])),
+            Text(_outlook(trend, limit, trace.starts[known[-1]].astimezone(view.windowing.zone))),
             _chart(view, trend, limit, times, loss),
         ]
 

@@ -1,8 +1,9 @@
 """How the groups of a column fare."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
 
-import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Section
@@ -10,9 +11,8 @@ from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Heading, Table
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import View
-from monitor.core.stats.fairness import disparate_impact, equalized_odds, pool
-from monitor.core.stats.metrics import decision_metrics
-from monitor.core.stats.window import of_group, pooled
+from monitor.core.stats.fairness import disparate_impact, equalized_odds
+from monitor.core.stats.figures import Figures
 
 POINTS = 12
 GAPS = {
@@ -30,24 +30,26 @@ class Fairness(Section, frozen=True):
     def build(self, view: View) -> list[Block]:
         if not view.group_columns:
             raise NotApplicable("Name a protected column in a `fairness` check, or under `segments`.")
+        if view.segment:
+            raise NotApplicable("This compares segments, so choose all of them.")
         blocks: list[Block] = []
         for column in view.group_columns:
-            blocks += [Heading(f"By {column}"), self._groups(view, column)]
+            groups = view.after.by_segment(column)
+            blocks += [Heading(f"By {column}"), self._groups(view, groups)]
             if view.series.labels.classes:
-                blocks += self._over_time(view, column)
+                blocks += self._over_time(view, groups)
         return blocks
 
-    def _groups(self, view: View, column: str) -> Table:
-        windows, classes = view.after.windows, view.series.labels.classes
-        body = []
-        for value, (decided, confusion) in sorted(pool(windows, column).items()):
-            group = of_group(windows, column, value)
-            figures = [pooled(group, "mae"), pooled(group, "rmse")]
+    def _groups(self, view: View, groups: Mapping[str, Figures]) -> Table:
+        classes, body = view.series.labels.classes, []
+        for value, group in sorted(groups.items()):
+            wanted = ("accuracy", "fpr", "fnr") if classes else ("mae", "rmse")
+            figures = [group.loss, *(group.metrics[name] for name in wanted)]
+            figures = figures if group.is_measured else [None] * len(figures)
             if classes:
-                favoured = decided[self.favourable] / decided.sum() if decided.size else None
-                rates = decision_metrics(confusion) if confusion.size else {}
-                figures = [favoured, *map(rates.get, ("accuracy", "fpr", "fnr"))]
-            body.append([value, sum(window.rows for window in group), pooled(group, "loss"), *figures])
+                decided = group.counts.decided
+                figures.insert(1, decided[self.favourable] / decided.sum() if decided.size else None)
+            body.append([value, group.rows, *figures])
         names = (
             [f"predicted {classes[self.favourable]}", "accuracy", "FPR", "FNR"]
             if classes
@@ -55,14 +57,20 @@ class Fairness(Section, frozen=True):
         )
         return Table(["group", "rows", "loss", *names], body)
 
-    def _over_time(self, view: View, column: str) -> Iterator[Block]:
-        windows = view.after.windows
-        parts = np.array_split(np.arange(len(windows)), min(POINTS, len(windows)))
-        periods = [windows[part[0] : part[-1] + 1] for part in parts]
+    def _over_time(self, view: View, groups: Mapping[str, Figures]) -> Iterator[Block]:
+        starts = sorted({window.start for window in view.after.totals})
+        edges = [*starts[:: -(-len(starts) // POINTS)], view.span[1]]
+        periods = {
+            first: {
+                name: replace(one, windows=[w for w in one.windows if first <= w.start < last]).counts
+                for name, one in groups.items()
+            }
+            for first, last in pairwise(edges)
+        }
         for measure, meaning in GAPS.items():
-            found = {period[0].start: measure(pool(period, column), self.favourable) for period in periods}
+            found = {start: measure(counts, self.favourable) for start, counts in periods.items()}
             gaps = {start: gap for start, gap in found.items() if gap}
-            whole = measure(pool(windows, column), self.favourable)
+            whole = measure({name: one.counts for name, one in groups.items()}, self.favourable)
             if not (gaps and whole):
                 continue
             figures = {key: [getattr(gap, key) for gap in gaps.values()] for key in ("value", "low", "high")}

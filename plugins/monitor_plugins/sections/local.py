@@ -33,7 +33,7 @@ class Local(Section, frozen=True):
         elif row is None:
             highest = view.after.rows.explained.output.max(axis=1).argmax(0, keepdims=True)
             row, why = view.after.rows[highest], ", which has the sample's highest prediction"
-        blocks = explanation_blocks(explain_row(row, view.series, self.reasons))
+        blocks = explanation_blocks(explain_row(row, view.series, view.windowing.zone, self.reasons))
         return [Text(f"Row {row.table[ID][0]}{why}."), *blocks, _local_fit(view, row)]
 
 
@@ -52,9 +52,11 @@ def _local_fit(view: View, row: Rows) -> Chart:
     closeness = np.exp(-(~kept).sum(axis=1) / (0.75**2 * len(columns)))
     fit = Ridge(1e-3).fit(kept, output, closeness)
     names = [f"{view.series.features[at].name} = {show(row.inputs.values(at)[0])}" for at in columns]
+    unit = view.output_unit.removesuffix(view.of_class)
+    unit += f" of {(view.series.labels.classes or ())[focus]}" if view.of_class else ""
     title = f"Local linear fit, fidelity {fit.score(kept, output, closeness):.2f}"
     caption = (
         "What keeping each value adds, among rows near this one. "
         "Fidelity is R2; a low one means strong interactions."
     )
-    return Chart(title, charts.bars(names, view.output_unit, effect=fit.coef_), caption)
+    return Chart(title, charts.bars(names, unit, effect=fit.coef_), caption)

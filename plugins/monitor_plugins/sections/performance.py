@@ -1,6 +1,7 @@
 """Metrics, and the usual curves behind them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,63 +9,59 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table, Text
 from monitor.core.errors import NotApplicable
-from monitor.core.presentation.view import Period, View
-from monitor.core.stats.metrics import Metrics, decision_metrics, roc_counts
+from monitor.core.presentation.period import Period
+from monitor.core.presentation.view import View
+from monitor.core.stats.metrics import roc_counts
 from monitor.core.stats.rows import Rows
-from monitor.core.stats.window import counts, pooled
 
 MAX_CLASSES = 12
-SAMPLED = (
-    "AUC, AUCPR, Gini, KS, calibration, R2 and RMSLE come from a sample of each period; "
-    "the rest count every row."
-)
+EXPECTED = ("loss", "accuracy", "mae")
+COUNTED = "Every row counts. Nothing is expected of a period in which an input was broken."
 
 
 class Performance(Section, frozen=True):
     title = "Performance"
 
     def build(self, view: View) -> list[Block]:
-        after = view.after
-        expected = {name: pooled(after.totals, f"expected_{name}") for name in ("loss", "accuracy", "mae")}
-        try:
-            periods = view.periods(labelled=True)
-        except NotApplicable as reason:
-            note = Text(str(reason), note=True)
-            rows = [[name, value] for name, value in expected.items() if value is not None]
+        measured, now = view.measured, view.after.figures
+        compared = [one for one in (view.before, measured) if one.figures.is_measured]
+        if not measured.figures.is_measured:
+            note = Text(f"This needs more labels than the {measured.title} has.", note=True)
+            rows = [[name, now.expected(name)] for name in EXPECTED if now.expected(name) is not None]
             return [note, Table(["metric", "expected without labels"], rows)] if rows else [note]
 
-        compared = [view.before, after][-len(periods) :]
-        figures = [_metrics(view, period) for period in compared]
-        rows = [[name, *(metrics[name] for metrics in figures), expected.get(name)] for name in figures[-1]]
-        blocks: list[Block] = [
-            Table(["metric", *(period.name for period in compared), "expected without labels"], rows),
-            Text(SAMPLED, note=True),
-            _calibration(view, periods),
+        figures = [{"loss": one.figures.loss} | one.figures.metrics for one in compared]
+        shown = [name for name, value in figures[-1].items() if value is not None and _suits(view, name)]
+        rows = [
+            [name, *(one[name] for one in figures), now.expected(name) if name in EXPECTED else None]
+            for name in shown
         ]
+        columns = [
+            "metric",
+            *(one.heading for one in compared),
+            f"expected without labels, {view.after.dates}",
+        ]
+        blocks: list[Block] = [Table(columns, rows), Text(COUNTED, note=True)]
+        with suppress(NotApplicable):
+            blocks.append(_calibration(view, [(one.name, one.labelled) for one in compared]))
         if classes := view.series.labels.classes:
-            blocks += [_roc(view, periods), _confusion(after, classes)]
+            blocks += [_roc(view, compared), _confusion(measured, classes)]
         return blocks
 
 
+def _suits(view: View, metric: str) -> bool:
+    """Errors of a probability are stored too, but few ask for them."""
+    return not view.after.classes or metric not in ("r2", "mse", "rmse", "rmsle", "mae")
+
+
 def _confusion(period: Period, classes: Sequence[str | None]) -> Chart:
-    matrix = counts(period.windows).confusion
+    matrix = period.figures.counts.confusion
     shown = np.sort(np.argsort(-matrix.sum(axis=1))[:MAX_CLASSES])
     names = [classes[at] or "other" for at in shown]
     actual = [f"is {name}" for name in names]
     predicted = [f"predicted {name}" for name in names]
     spec = c.matrix(actual, predicted, matrix[np.ix_(shown, shown)], "rows")
-    return Chart(f"Confusion matrix, {period.name}", spec, half=len(names) <= 4)
-
-
-def _metrics(view: View, period: Period) -> Metrics:
-    """Of the period as a whole: a mean of each window's AUC or FPR would be another thing."""
-    rows, loss = period.labelled, view.series.baseline.loss
-    found = view.metrics(loss.prediction(rows.explained.output), rows)
-    exact = {name: pooled(period.totals, name) for name in ("loss", "log_loss", "mse", "mae")}
-    exact["rmse"] = exact["mse"] and exact["mse"] ** 0.5
-    if (matrix := counts(period.windows).confusion).size:
-        exact |= decision_metrics(matrix)
-    return {"loss": exact["loss"]} | {name: exact.get(name, value) for name, value in found.items()}
+    return Chart(f"Confusion matrix, {period.dates}", spec, half=len(names) <= 4)
 
 
 def _diagonal(low: float, high: float) -> c.Spec:
@@ -83,17 +80,27 @@ def _calibration(view: View, periods: list[tuple[str, Rows]]) -> Chart:
     spec = c.lines(
         c.together(*parts), c.number("x", view.target), "actual", _diagonal(min(means), max(means))
     )
-    return Chart("Calibration", spec, "By decile of the prediction. The dashed line is perfect.", half=True)
+    return Chart(
+        "Calibration",
+        spec,
+        "By decile of the prediction, in a sample. The dashed line is perfect.",
+        half=True,
+    )
 
 
-def _roc(view: View, periods: list[tuple[str, Rows]]) -> Chart:
+def _roc(view: View, periods: list[Period]) -> Chart:
     parts, grid = [], np.linspace(0, 1, 61) ** 2
-    for name, rows in periods:
-        score, outcome = view.outcomes(rows)
-        hits, false = roc_counts(score, outcome, 1 - outcome)
+    for period in periods:
+        name, counts = period.name, period.figures.scores[view.focus if view.of_class else 1]
+        hits, false = roc_counts(np.arange(counts.shape[1]), *counts)
         if hits[-1] and false[-1]:
             parts.append(c.data(x=grid, value=np.interp(grid, false / false[-1], hits / hits[-1]), name=name))
     spec = c.lines(
         c.together(*parts), c.number("x", "false positive rate"), "true positive rate", _diagonal(0, 1)
     )
-    return Chart("ROC curve", spec, "The further above the dashed line, the better the ranking.", half=True)
+    return Chart(
+        f"ROC curve{view.of_class}",
+        spec,
+        "The further above the dashed line, the better the ranking.",
+        half=True,
+    )

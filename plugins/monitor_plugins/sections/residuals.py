@@ -11,8 +11,6 @@ from monitor.core.presentation import by_value, tables
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
 
-UNIT = "actual less predicted"
-
 
 class Residuals(Section, frozen=True):
     title = "Residuals"
@@ -21,25 +19,25 @@ class Residuals(Section, frozen=True):
 
     def build(self, view: View) -> list[Block]:
         rows, periods = view.after.labelled, view.periods(labelled=True)
-        prediction, error = _errors(view, rows)
+        (prediction, error), unit = _errors(view, rows), view.error_unit
         times = np.array([view.trace.clock(from_micros(time)) for time in rows.time])
         caption = "The line is the mean, which should stay at zero. The bands hold 50% and 80% of rows."
-        against = _bands(prediction, error, c.number("x", view.target))
+        against = _bands(unit, prediction, error, c.number("x", view.target))
         blocks: list[Block] = [
             Chart("Against the prediction", against, caption, half=True),
-            Chart("Over time", _bands(times, error, c.time("x")), half=True),
+            Chart("Over time", _bands(unit, times, error, c.time("x")), half=True),
         ]
         columns = view.top_columns(max(self.features, 1))
         for column in columns[: self.features]:
             feature, values = view.series.features[column], rows.inputs.matrix[:, column]
             known = np.isfinite(values)
             if feature.levels is None and known.any():
-                spec = _bands(values[known], error[known], c.number("x", feature.name))
+                spec = _bands(unit, values[known], error[known], c.number("x", feature.name))
             else:
-                spec = by_value.bars(column, periods, [_errors(view, part)[1] for _, part in periods], UNIT)
+                spec = by_value.bars(column, periods, [_errors(view, part)[1] for _, part in periods], unit)
             blocks.append(Chart(f"Against {feature.name}", spec, half=True))
         worst = tables.worst_rows(
-            view, rows, view.loss(rows), columns[0], "The worst rows of the sample", "loss"
+            view, rows, view.loss(rows), columns[:1], "The worst rows of the sample", "loss"
         )
         return [*blocks, worst]
 
@@ -49,7 +47,7 @@ def _errors(view: View, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return prediction, outcome - prediction
 
 
-def _bands(along: np.ndarray, error: np.ndarray, x: c.Spec) -> c.Spec:
+def _bands(unit: str, along: np.ndarray, error: np.ndarray, x: c.Spec) -> c.Spec:
     edges = np.unique(np.quantile(along, np.linspace(0, 1, min(13, len(along) // 20 + 2))[1:]))
     place = np.searchsorted(edges, along)
     groups = [place == at for at in np.unique(place)]
@@ -60,8 +58,8 @@ def _bands(along: np.ndarray, error: np.ndarray, x: c.Spec) -> c.Spec:
     for quantiles in ([0.1, 0.9], [0.25, 0.75]):
         low, high = np.array([np.quantile(error[group], quantiles) for group in groups]).T
         bands.append(
-            c.band(c.data(x=middles, low=low, high=high), x, UNIT, {"color": c.BLUE, "opacity": 0.15})
+            c.band(c.data(x=middles, low=low, high=high), x, unit, {"color": c.BLUE, "opacity": 0.15})
         )
     means = c.data(x=middles, mean=[error[group].mean() for group in groups])
-    line = c.mark("line", means, {"color": c.BLUE, "point": True}, x=x, y=c.number("mean", UNIT))
+    line = c.mark("line", means, {"color": c.BLUE, "point": True}, x=x, y=c.number("mean", unit))
     return c.layers(*bands, c.zero_line(), line, height=170)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.stats import sem
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import OrthogonalMatchingPursuit, Ridge
 from sklearn.preprocessing import SplineTransformer
@@ -141,7 +142,7 @@ def _shape_curves(
     return blocks
 
 
-def _where_loss_rose(view: View) -> Table:
+def _where_loss_rose(view: View) -> Block:
     """A tree on the transformed outcome (Athey and Imbens 2016), whose leaf means are rises in loss."""
     before, after = view.before.labelled, view.after.labelled
     features = view.series.features
@@ -164,9 +165,11 @@ def _where_loss_rose(view: View) -> Table:
     body: list[Any] = []
     for node, text in _rules(view, tree, meaning):
         old, new = loss[(leaves == node) & ~later], loss[(leaves == node) & later]
-        if len(old) and len(new):
+        if min(len(old), len(new)) > 1 and new.mean() - old.mean() > 2 * np.hypot(sem(old), sem(new)):
             body.append(
                 [text, f"{len(new) / len(after):.0%}", old.mean(), new.mean(), new.mean() - old.mean()]
             )
+    if not body:
+        return Text("There is no group of rows in which the loss clearly rose.")
     columns = ["if", "rows", f"loss, {view.before.name}", f"loss, {view.after.name}", "rise"]
-    return Table(columns, sorted(body, key=lambda row: -row[4]), "Where the loss rose")
+    return Table(columns, sorted(body, key=lambda row: -row[4]), "Where the loss rose, in a sample")
