@@ -136,6 +136,9 @@ def pages(year=8760):
         paths = {
             "overview": "/",
             "monitor": "/monitors/m",
+            "its whole year": "/monitors/m?range=all",
+            "the year's metrics": "/monitors/m/sections/performance?range=all",
+            "feature": "/monitors/m/feature?feature=x0",
             "incident": f"/incidents/{number}",
             "row": "/monitors/m/row?id=7",
         }

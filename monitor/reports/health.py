@@ -49,11 +49,11 @@ def coverage(
     if through.inputs is None or (newest - through.inputs > lag and through.inputs < passes[behind].seen):
         said = verdicts.latest(connection, monitor.id, behind.check) or "no window has closed"
         return Coverage("not judging" if through.inputs else "waiting", f"Not judged: {said}.", through)
-    inputs = f"Inputs are judged up to {windowing.show(through.inputs)}"
+    inputs = f"Inputs are judged through {windowing.show_end(through.inputs)}"
     if through.loss is None:
         return Coverage("unconfirmed", f"{inputs}. The loss waits for labels.", through)
     late = through.inputs - through.loss > max(lag, USUAL_LABEL_LAG)
-    reason = f"{inputs}, and the loss up to {windowing.show(through.loss)}."
+    reason = f"{inputs}, and the loss through {windowing.show_end(through.loss)}."
     return Coverage("unconfirmed" if late else "healthy", reason, through)
 
 

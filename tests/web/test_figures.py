@@ -210,5 +210,5 @@ def test_with_late_labels_the_verdict_is_of_the_last_week_that_has_them(project)
     project.configure(checks=[]).log(rows, labels=False).label(rows[rows["day"] < 12]).run()
     with project.daemon() as daemon:
         text = blocks(client_of(daemon), "monitors/risk/sections/summary", "text")[0]["text"]
-    assert "this is of 2024-03-09 to 2024-03-15" in text
+    assert "yet to come. In 2024-03-09 to 2024-03-15, " in text
     assert f"loss was {show(truth(rows[rows['day'].between(5, 11)])['loss'])}" in text

@@ -71,8 +71,12 @@ class Windowing:
     def show_time(self, time: datetime) -> str:
         return f"{time.astimezone(self.zone):%Y-%m-%d %H:%M %Z}"
 
+    def show_end(self, end: datetime) -> str:
+        """A last day is named, not the midnight after it."""
+        return self.show(end - timedelta(seconds=self.size >= DAY))
+
     def show_range(self, start: datetime, end: datetime) -> str:
-        first, last = self.show(start), self.show(end - timedelta(seconds=self.size >= DAY))
+        first, last = self.show(start), self.show_end(end)
         return first if first == last else f"{first} to {last}"
 
 

@@ -179,9 +179,9 @@ def _note(context: Context, fault: Fault, reading: Reading) -> None:
     if not context.labels:
         fault.estimate = reading
         first = reading.culprits[0]
-        # The weather of a few days can pile a small part of the rows on one value too.
-        doubt = PLAIN_DOUBT if first.plain and first.touched >= FEW_ROWS else DOUBT
-        is_clear = first.diagnosis and not first.rival and harm > doubt * least
+        is_clear = (
+            first.diagnosis and not first.rival and harm > (PLAIN_DOUBT if first.plain else DOUBT) * least
+        )
         fault.severity = graver(fault.severity, "critical" if is_clear else "warning")
         return
     fault.measured, error, estimate = reading, reading.error, (fault.estimate or reading).harm
@@ -190,6 +190,10 @@ def _note(context: Context, fault: Fault, reading: Reading) -> None:
             fault.severity = "info"
         if fault.resolution != "accepted":
             context.end(fault, "withdrawn", context.now)
+        return
+    # The labels of a few odd days can show slight harm too. Unless the inputs bear it out, it must last.
+    is_young = reading.until - fault.onset < SLIGHT_WINDOWS * context.history.windowing.size
+    if is_young and not fault.estimate and harm < PLAIN_DOUBT * least:
         return
     errors = np.array([error, ESTIMATE_ERROR * estimate])
     if np.average([harm, estimate], weights=1 / (errors**2 + 1e-24)) > least:

@@ -13,7 +13,7 @@ from monitor.core.stats.rows import Rows
 
 Groups = tuple[list[str], list[np.ndarray]]  # their names, and for each sample its rows' positions
 # The mean of a smaller group is mostly noise, and would often be the tallest bar.
-MIN_GROUP_ROWS = 30
+MIN_GROUP_ROWS, MIN_GROUP_SHARE = 30, 0.02
 TIME_SLICES, MIN_CELL_ROWS = 12, 15
 
 
@@ -55,7 +55,8 @@ def over_time(view: View, column: int) -> list[Block]:
 
     keys = view.windowing.keys(times)
     starts = np.unique(keys)
-    starts = starts[:: -(-len(starts) // max(min(TIME_SLICES, len(times) // 200), 1))]
+    slices = np.clip(len(times) // 200, 1, min(TIME_SLICES, len(starts)))
+    starts = np.array([part[0] for part in np.array_split(starts, slices)])
     end = view.windowing.end_of(from_key(int(keys.max())))
     edges = np.array([*(view.trace.clock(from_key(int(key))) for key in starts), view.trace.clock(end)])
     cell, shape = (np.searchsorted(starts, keys, "right") - 1) * len(names) + group, (len(starts), len(names))
@@ -102,7 +103,9 @@ def bars(
             height = counts[index] / len(rows)
         else:
             sums = np.bincount(places[index], values[index], len(names))
-            height = sums / np.where(counts[index] >= MIN_GROUP_ROWS, counts[index], np.nan)
+            height = sums / np.where(
+                counts[index] >= max(MIN_GROUP_ROWS, MIN_GROUP_SHARE * len(rows)), counts[index], np.nan
+            )
         parts.append(c.data(group=groups, value=height[used], period=period, rows=counts[index][used]))
     bar = c.mark(
         "bar",

@@ -28,7 +28,7 @@ def _impact(incident: Incident, windowing: Windowing) -> Facts:
     impact, change = incident.impact, incident.loss_change
     served, usual = (incident.evidence.get(key) for key in ("loss_as_served", "loss_without"))
     without = {"input": "as repaired", "model": "of the other version"}.get(incident.cause or "", "before")
-    guess = " (estimated)" * impact.estimated
+    guess = ", estimated" * impact.estimated
     facts = {
         "Since": windowing.show(incident.onset),
         f"More wrong decisions{guess}": impact.wrong_decisions and f"{impact.wrong_decisions:,}",
@@ -47,8 +47,6 @@ def _impact(incident: Incident, windowing: Windowing) -> Facts:
 def evidence(view: View, incident: Incident) -> Iterator[Block]:
     series, columns = view.series, view.series.columns_named(incident.feature)
     name = series.names[series.feature_of_column[columns[0]]] if columns else incident.feature
-    if incident.series_id:
-        yield from _rows(view, incident, columns)
     for column in columns[:1]:
         yield from by_time.witnesses(view, column)
     if view.after.figures.labelled:
@@ -58,6 +56,8 @@ def evidence(view: View, incident: Incident) -> Iterator[Block]:
         yield by_time.overall_loss(view, half=is_attributed)
     if not (columns or incident.cause):
         yield by_time.volume(view)
+    if incident.series_id:
+        yield from _rows(view, incident, columns)
     if view.after.figures.is_measured:
         yield by_time.loss_change(view)
     if incident.symptoms:

@@ -42,7 +42,7 @@ def headline(view: View) -> Facts:
 
 def in_words(view: View) -> list[Block]:
     harm = [one for one in view.incidents if one.severity == "critical" and not one.resolved]
-    opening = ["The model is being hurt."] if harm else []
+    opening = [f"The model is being hurt, since {view.windowing.show(one.onset)}." for one in harm[:1]]
     return [Text(" ".join([*opening, *_against_before(view)])), Text(view.judging, note=True)]
 
 
@@ -52,22 +52,23 @@ def _earlier(before: Period) -> str:
 
 def _against_before(view: View) -> Iterator[str]:
     period, before = view.measured, view.before.figures
-    figures, subject = period.figures, f"Version {view.version}" if view.version else "It"
+    figures, subject = period.figures, f"version {view.version}" if view.version else "the model"
     if not figures.is_measured:
         labels = f"Only {figures.labelled} labels have" if figures.labelled else "No labels have"
         yield f"{labels} come for {period.dates}, so how well it does cannot be measured yet."
         return
     if period is not view.after:
-        yield f"The labels for {view.after.dates} have yet to come, so this is of {period.dates}."
+        yield "The newest labels have yet to come."
     rise, (name, value) = change(before, figures), quality(figures)
     if rise is None:
-        yield f"{name} was {value}. The {view.before.title} has too few labels to compare that with."
+        yield f"{name} in {period.dates} was {value}."
+        yield f"The {view.before.title} has too few labels to compare that with."
         return
     error = np.hypot(before.loss_error, figures.loss_error) / (before.loss or 1)
     is_clear = abs(rise) > max(LEAST_CHANGE, CLEAR * error)
     how = "about as well as" if not is_clear else "worse than" if rise > 0 else "better than"
     yield (
-        f"{subject if view.version else 'Overall, it'} did {how} {_earlier(view.before)}: its loss was "
+        f"In {period.dates}, {subject} did {how} {_earlier(view.before)}: its loss was "
         f"{show(figures.loss)}, against {show(before.loss)} ({rise:+.0%})."
     )
     if is_clear:

@@ -41,7 +41,11 @@ class Performance(Section, frozen=True):
             *(one.heading for one in compared),
             f"expected without labels, {view.after.dates}",
         ]
-        blocks: list[Block] = [Table(columns, rows), Text(COUNTED, note=True)]
+        width = len(columns) - all(row[-1] is None for row in rows)
+        blocks: list[Block] = [
+            Table(columns[:width], [row[:width] for row in rows]),
+            Text(COUNTED, note=True),
+        ]
         with suppress(NotApplicable):
             blocks.append(_calibration(view, [(one.name, one.labelled) for one in compared]))
         if classes := view.series.labels.classes:
