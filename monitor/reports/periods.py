@@ -59,12 +59,19 @@ class Periods:
                 parts += [self._part(span, [self._trusted(window) for window in found])] * bool(found)
         return parts
 
+    def around(self, period: Period, since: datetime, until: datetime) -> list[Served]:
+        """A period's windows, and those before and after it."""
+        start, end = period.span or (until, until)
+        found: dict[int, Served] = {}
+        for part in (*self.served(since, start), *period.parts, *self.served(end, until)):
+            earlier = found[part.id].windows if part.id in found else []
+            found[part.id] = replace(part, windows=[*earlier, *part.windows])
+        return list(found.values())
+
     def dated(
         self, name: str, parts: Sequence[Served], series: Series, since: datetime, until: datetime
     ) -> Period:
-        """Of the `parts`, what lies in these dates."""
-        cut = (replace(one, windows=[w for w in one.windows if since <= w.start < until]) for one in parts)
-        parts = [one for one in cut if one.windows]
+        """The `parts` are those that `served` in these dates."""
         own = next((one for one in parts if one.id == series.id), None)
         # Another version's rows will do, if it has the same inputs.
         fingerprints = {span.id: span.fingerprint for span in self.spans}

@@ -94,22 +94,24 @@ class Viewer:
             spans,
             [replace(one, resolved=one.resolved and one.end_in_data) for one in faults],
         )
-        drawn = periods.served(first, last)
-        series = periods.series(_main(drawn, start, end))
+        served = periods.served(start, end)
+        series = periods.series(_main(served))
         # Another reference or loss gives figures that cannot be added to these.
         lineage = self._lineage(series)
-        drawn = [one for one in drawn if one.id in lineage]
+        served = [one for one in served if one.id in lineage]
         periods = replace(periods, spans=[span for span in spans if span.id in lineage])
 
         name = "after" if incident else "period" if scope.dates[1] else "now"
-        after = periods.dated(name, drawn, series, start, end)
+        after = periods.dated(name, served, series, start, end)
         before = self._before(replace(periods, spans=list(lineage.values())), scope, series, bool(incident))
         return View(
             monitor=job.name,
             series=series,
             windowing=windowing,
             status=pipeline,
-            trace=make_trace(drawn, windowing, partial(_usual, periods, before)),
+            load_trace=lambda: make_trace(
+                periods.around(after, first, last), windowing, partial(_usual, periods, before)
+            ),
             incidents=[
                 one
                 for one in found
@@ -247,14 +249,13 @@ class Viewer:
         return {name: models.beside(self.store, series, loader) for name, loader in loaders.items()}
 
 
-def _main(parts: Sequence[Served], start: datetime, end: datetime) -> int:
+def _main(parts: Sequence[Served]) -> int:
     """The series whose rows are charted: the last to serve, of those that served much."""
-    inside = {one.id: [window for window in one.windows if start <= window.start < end] for one in parts}
-    rows = {at: sum(window.rows for window in found) for at, found in inside.items() if found}
-    if not rows:
+    if not parts:
         raise NotApplicable("No rows lie in this range, version and segment.")
-    large = (at for at in rows if rows[at] >= MAIN_VERSION * max(rows.values()))
-    return max(large, key=lambda at: (inside[at][-1].start, inside[at][-1].rows))
+    rows = {one.id: sum(window.rows for window in one.windows) for one in parts}
+    large = (one for one in parts if rows[one.id] >= MAIN_VERSION * max(rows.values()))
+    return max(large, key=lambda one: (one.windows[-1].start, one.windows[-1].rows)).id
 
 
 def _usual(periods: Periods, before: Period, part: Served) -> dict[str, float]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic_core import from_json
 from sqlalchemy import Connection, Table, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
@@ -39,6 +40,7 @@ class Database:
             "json_serializer": partial(json.dumps, allow_nan=False),
             "hide_parameters": True,
             "max_overflow": 60,
+            "json_deserializer": from_json,
         }
         self._held: Connection | None = None
         self._file: Path | None = None

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Row, delete, func, literal_column, null, select, tuple_
+from sqlalchemy import Connection, delete, func, literal_column, null, select, tuple_
 
 from monitor.core.stats.tally import Tally
 from monitor.core.stats.window import Window, without_stats
@@ -15,6 +15,10 @@ from monitor.store import formats
 from monitor.store import tables as t
 
 LONGEST_VALUE = 300
+_FIGURES = (
+    "start", "end", "rows", "labelled", "loss", "base_loss", "metrics", "notes", "shares", "unusable",
+    "selection", "tally",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def load(
 ) -> list[Window]:
     """Windows that start in [since, until), oldest first: all, or the `first` or `last` so many."""
     c = t.windows.c
-    query = select(t.windows).where(c.series_id == series)
+    query = select(*c[_FIGURES]).where(c.series_id == series)
     if stats:
         same = (t.window_stats.c.series_id == c.series_id) & (t.window_stats.c.start == c.start)
         query = query.join(t.window_stats, same).with_only_columns(t.window_stats.c.data)
@@ -118,7 +122,10 @@ def segments(
 ) -> dict[str, list[Window]]:
     """The `totals` of each value of a column; or of one, and only then with their contributions."""
     c = t.segment_windows.c
-    wanted = [one if value is not None or one is not c.shares else null().label("shares") for one in c]
+    wanted = [
+        one if value is not None or one is not c.shares else null().label("shares")
+        for one in c[(*_FIGURES, "value")]
+    ]
     query = select(*wanted).where(
         c.series_id == series, c.column == column, c.start >= since, c.start < until
     )
@@ -175,12 +182,15 @@ def of_monitor(
     return found
 
 
-def _light(row: Row[Any]) -> Window:
-    contributions = None if row.shares is None else np.frombuffer(row.shares, "<f8")
-    counts = row.rows, row.labelled, row.loss, row.base_loss
-    tally = Tally.from_bytes(row.tally) if row.tally else Tally(row.rows, row.labelled)
+def _light(row: Sequence[Any]) -> Window:
+    """By position, which is several times faster: the columns of `_FIGURES` come first."""
+    start, end, rows, labelled, loss, base_loss, metrics, notes, shares, unusable, selection, counted = row[
+        :12
+    ]
+    contributions = None if shares is None else np.frombuffer(shares, "<f8")
+    tally = Tally.from_bytes(counted) if counted else Tally(rows, labelled)
     return Window(
-        row.start, row.end, *counts, contributions, row.metrics, row.notes, row.unusable, row.selection, tally
+        start, end, rows, labelled, loss, base_loss, contributions, metrics, notes, unusable, selection, tally
     )
 
 
@@ -208,5 +218,7 @@ def newest(connection: Connection, labelled: bool) -> dict[int, Window]:
     if labelled:
         last = last.where(inner.c.labelled > literal_column("0"))
     wanted = select(t.series.c.id, last.scalar_subquery())
-    query = select(t.windows).where(tuple_(t.windows.c.series_id, t.windows.c.start).in_(wanted))
+    query = select(*t.windows.c[(*_FIGURES, "series_id")]).where(
+        tuple_(t.windows.c.series_id, t.windows.c.start).in_(wanted)
+    )
     return {row.series_id: _light(row) for row in connection.execute(query)}

@@ -32,7 +32,7 @@ class View:
     series: Series
     windowing: Windowing
     status: Status
-    trace: Trace  # the history to draw, which reaches back before `after`
+    load_trace: Callable[[], Trace]
     incidents: Sequence[Incident]  # those that overlap `after`
     # The reference against now, or the windows before an incident's onset against those since.
     before: Period
@@ -50,6 +50,11 @@ class View:
     chosen_class: str = ""
     incident: Incident | None = None
     chosen_row: Rows | None = None
+
+    @cached_property
+    def trace(self) -> Trace:
+        """The history to draw, which may reach back before `after`."""
+        return self.load_trace()
 
     @cached_property
     def model(self) -> Attributor:

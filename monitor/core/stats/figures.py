@@ -9,7 +9,7 @@ import numpy as np
 from monitor.core.stats import metrics as m
 from monitor.core.stats.tally import Tally, add_up
 from monitor.core.stats.tallying import score_bins
-from monitor.core.stats.window import Counts, Window, pooled
+from monitor.core.stats.window import Counts, Window, pooled, pooled_metrics
 
 # With fewer, a figure is too unsure to be compared with another.
 MIN_LABELS = 50
@@ -65,7 +65,7 @@ class Figures:
     @cached_property
     def metrics(self) -> m.Metrics:
         """Windows that 0.1.0 wrote and pruned have no scores, so AUC, R2 and their like are then means."""
-        found = {name: pooled(self.windows, name) for name in m.METRICS}
+        found = pooled_metrics(self.windows, m.METRICS)
         if not self.labelled:
             return found
         if found["mse"] is not None:

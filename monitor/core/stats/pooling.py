@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from monitor.core.stats.tally import add_up
-from monitor.core.stats.window import Window, pooled
+from monitor.core.stats.window import Window, pooled, pooled_metrics
 
 if TYPE_CHECKING:
     from monitor.core.stats.series import Series
@@ -40,7 +40,7 @@ def pool(windows: Sequence[Window]) -> Window:
         _mean([w.contributions for w in known], np.array([w.tally.label_weight for w in known]))
         if known
         else None,
-        {name: pooled(windows, name) for name in dict.fromkeys(n for w in windows for n in w.metrics)},
+        pooled_metrics(windows, list(dict.fromkeys(name for window in windows for name in window.metrics))),
         unusable=sum(window.unusable for window in windows),
         selection=sum(window.selection for window in windows) / len(windows) ** 0.5,
         tally=add_up([window.tally for window in windows]),

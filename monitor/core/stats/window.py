@@ -55,12 +55,16 @@ def more_than_a_few(bad: int, of: int) -> bool:
 
 def pooled(windows: Sequence[Window], name: str) -> float | None:
     """The mean of "loss" or of a metric over windows, weighted by the rows behind it."""
-    values = np.array([w.loss if name == "loss" else w.metrics.get(name) for w in windows], float)
-    rows = np.array(
-        [w.tally.weight if name.startswith("expected_") else w.tally.label_weight for w in windows]
-    )
-    rows = rows * ~np.isnan(values)
-    return float(np.nan_to_num(values) @ rows / rows.sum()) if rows.any() else None
+    return pooled_metrics(windows, [name])[name]
+
+
+def pooled_metrics(windows: Sequence[Window], names: Sequence[str]) -> Metrics:
+    known = (window.metrics | {"loss": window.loss} for window in windows)
+    values = np.array([list(map(one.get, names)) for one in known], float).reshape(len(windows), len(names))
+    weights = np.array([(w.tally.label_weight, w.tally.weight) for w in windows]).reshape(-1, 2)
+    weights = weights[:, [int(name.startswith("expected_")) for name in names]] * ~np.isnan(values)
+    sums = zip(names, (np.nan_to_num(values) * weights).sum(axis=0), weights.sum(axis=0), strict=True)
+    return {name: float(total / weight) if weight else None for name, total, weight in sums}
 
 
 class Counts(NamedTuple):
