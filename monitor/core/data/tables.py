@@ -7,10 +7,56 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.core.data.values import as_numbers, as_text
+from monitor.core.data.values import Column, as_ids, as_numbers, as_text, canonical_ids, distinct
 
 # Columns that the store adds to what a source gave. TIME is microseconds since 1970.
 ID, TIME, LABEL = "__id", "__time", "__label"
+# Starts the id of a label that may serve several rows. No row's own id starts with a space.
+SHARED = " "
+
+
+def ids_of(table: pa.Table, names: Sequence[str]) -> pa.Array:
+    """Null where any of the columns is."""
+    return as_ids(column_or_nulls(table, names[0])) if len(names) == 1 else keys_of(table, names)
+
+
+def keys_of(table: pa.Table, names: Sequence[str]) -> pa.Array:
+    r"""Several columns as one text, which is the same however a source stores dates and UUIDs.
+
+    >>> keys_of(pa.table({"shop": ["a#1"], "day": ["2027-01-31T00:00:00Z"]}), ["shop", "day"]).to_pylist()
+    ['a\\#1#2027-01-31']
+    """
+    parts = (_usual_times(canonical_ids(as_ids(column_or_nulls(table, name)))) for name in names)
+    return pc.binary_join_element_wise(
+        *(pc.replace_substring_regex(p, r"[#\\]", r"\\\0") for p in parts), "#"
+    )
+
+
+def join_keys(table: pa.Table, names: Sequence[str]) -> pa.Array:
+    """The ids of labels that may serve several rows."""
+    return pc.binary_join_element_wise(SHARED, keys_of(table, names), "")
+
+
+def _usual_times(texts: pa.Array) -> pa.Array:
+    is_time = pc.match_substring_regex(texts, r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+    if not pc.any(is_time).as_py():
+        return texts
+    values, positions = distinct(pc.if_else(is_time, texts, None))
+    times = pd.to_datetime(values, format="ISO8601", utc=True, errors="coerce").tz_convert(None)
+    usual = [None if pd.isna(time) else time.isoformat().removesuffix("T00:00:00") for time in times]
+    return pc.coalesce(pa.array(usual, pa.string()).take(pa.array(positions, mask=positions < 0)), texts)
+
+
+def column_or_nulls(table: pa.Table, name: str) -> Column:
+    """JSON leaves out a key that is null in every row of a batch."""
+    return table[name] if name in table.column_names else pa.nulls(len(table), pa.string())
+
+
+def holds_lists(column: Column) -> bool:
+    """As Arrow's own, or as JSON."""
+    if column.type in (pa.string(), pa.large_string()):
+        return bool(pc.any(pc.starts_with(column, "[")).as_py())
+    return pa.types.is_nested(column.type) and not pa.types.is_struct(column.type)
 
 
 def latest_per_id(table: pa.Table) -> np.ndarray:
@@ -64,11 +110,11 @@ def logged_predictions(table: pa.Table, columns: Sequence[str], outputs: int) ->
         if name not in table.column_names:
             continue
         column = table[name]
-        if len(columns) > 1 or not (pa.types.is_nested(column.type) or outputs > 1):
+        if len(columns) > 1 or not (holds_lists(column) or outputs > 1):
             logged[:, index] = as_numbers(column)[0]
             continue
-        if not pa.types.is_nested(column.type):  # As text: "[0.2, 0.5, 0.3]".
-            column = pc.split_pattern(pc.utf8_trim(as_text(column), "[]{} "), ",")
+        if not hasattr(column.type, "value_type"):  # As text: "[0.2, 0.5, 0.3]".
+            column = pc.split_pattern(pc.replace_substring_regex(as_text(column), r'[][{}" ]', ""), ",")
         classes = max(outputs, 2)
         whole = np.asarray(pc.equal(pc.list_value_length(column), classes).fill_null(False))
         values = as_numbers(pc.list_flatten(column.filter(whole)))[0]

@@ -178,8 +178,8 @@ def table_of_records(records: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.table({name: array_of([row.get(name) for row in records]) for name in names})
 
 
-def parse_records(texts: Iterable[bytes], keep_places: bool = False) -> tuple[pa.Table | None, list[str]]:
-    """One JSON object per text, and the texts that are not. Those may keep an empty row."""
+def parse_records(texts: Iterable[bytes]) -> tuple[pa.Table | None, list[str]]:
+    """One JSON object per text, and the texts that are not."""
     records, malformed = [], []
     for text in texts:
         try:
@@ -188,8 +188,6 @@ def parse_records(texts: Iterable[bytes], keep_places: bool = False) -> tuple[pa
             record = None
         if isinstance(record, dict) and record:
             records.append(record)
-        elif keep_places:
-            records.append({})
         elif text.strip():
             malformed.append(text.decode(errors="backslashreplace"))
     return table_of_records(records) if records else None, malformed
@@ -216,6 +214,14 @@ def stack(tables: Iterable[pa.Table]) -> pa.Table:
         [pa.table({name: unified(name, t[name]) for name in t.column_names}) for t in tables],
         promote_options="default",
     )
+
+
+def coalesced(first: Column, second: Column) -> Column:
+    """The first's value, or where that is null the second's."""
+    if first is second or not first.null_count or second.null_count == len(second):
+        return first
+    both = stack(pa.table({"": column}) for column in (first, second))[""]
+    return pc.coalesce(both[: len(first)], both[len(first) :])
 
 
 def name_key(name: str) -> str:
