@@ -1,4 +1,4 @@
-"""Which window each id is in, and labels that came before their prediction.
+"""Which window each id is in, which have each join key, and labels that came before their prediction.
 
 Ids travel as one JSON array per statement, which is many times quicker than a statement per id.
 """
@@ -77,6 +77,33 @@ def forget(connection: Connection, monitor: int, ids: pa.Array) -> None:
     query = f"""DELETE FROM row_ids
         WHERE monitor_id = :monitor AND id IN (SELECT value FROM {listed(connection)})"""
     connection.execute(text(query), {"monitor": monitor, "ids": as_json(ids)})
+
+
+def windows_sharing(connection: Connection, monitor: int, keys: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs, in the order of `keys`: a key's position, and a window that has it or UNKNOWN."""
+    first = 0 if connection.dialect.name == "sqlite" else 1
+    query = f"""SELECT listed.key - {first}, coalesce(join_keys."window", {UNKNOWN}) FROM {listed(connection)}
+        LEFT JOIN join_keys ON monitor_id = :monitor AND join_keys.id = listed.value ORDER BY 1, 2"""
+    rows = (
+        connection.execute(text(query), {"monitor": monitor, "ids": as_json(keys)}).all() if len(keys) else []
+    )
+    positions, windows = np.array(list(map(tuple, rows)), np.int64).reshape(-1, 2).T
+    return positions, windows
+
+
+def share(connection: Connection, monitor: int, keys: pa.Array, window: int) -> None:
+    """Record that a window has rows with these keys."""
+    # SQLite needs a WHERE, to tell this ON from that of a join.
+    query = f"""INSERT INTO join_keys SELECT :monitor, value, :window FROM {listed(connection)}
+        WHERE true ON CONFLICT DO NOTHING"""
+    if len(keys):
+        connection.execute(text(query), {"monitor": monitor, "ids": as_json(keys), "window": window})
+
+
+def unshare(connection: Connection, monitor: int, before: int | None = None) -> None:
+    """Forget the keys of all windows, or of those before one."""
+    query = delete(t.join_keys).filter_by(monitor_id=monitor)
+    connection.execute(query if before is None else query.where(t.join_keys.c.window < before))
 
 
 def take_early(connection: Connection, monitor: int, ids: pa.Array) -> pa.Table:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
@@ -13,14 +13,25 @@ from monitor.store import tables as t
 from monitor.store.database import upsert
 
 MAX_PUSHES = 10_000
+KEY_LIFE = timedelta(days=1)
 MALFORMED, UNFINISHED = "malformed", "unfinished"
+UNPAIRED = "unpaired"
 # Rows with these reasons are kept as the source had them, and not by column.
-RAW_REASONS = (MALFORMED, UNFINISHED)
+RAW_REASONS = (MALFORMED, UNFINISHED, UNPAIRED, "bad_payload", "failed_request", "uneven_rows", "wrong_width")
 
 
 def push(connection: Connection, monitor: int, stream: str, rows: int, data: bytes) -> None:
     values = {"monitor_id": monitor, "stream": stream, "rows": rows, "data": data}
     connection.execute(t.inbox.insert(), values)
+
+
+def is_first_try(connection: Connection, monitor: int, stream: str, key: str, now: datetime) -> bool:
+    """Whether no push has had this key, which is then remembered."""
+    values = {"monitor_id": monitor, "digest": _digest(stream, key), "arrived": now}
+    insert, c = upsert(connection, t.push_keys).on_conflict_do_nothing(), t.push_keys.c
+    is_new = connection.execute(insert.returning(c.digest), values).first() is not None
+    connection.execute(delete(t.push_keys).where(c.monitor_id == monitor, c.arrived < now - KEY_LIFE))
+    return is_new
 
 
 def waiting(connection: Connection, monitor: int, stream: str, rows: float = float("inf")) -> Sequence[Any]:

@@ -97,6 +97,16 @@ inbox = Table(
     sqlite_autoincrement=True,
 )
 
+# The `Idempotency-Key` of recent pushes, so that one whose answer was lost is not stored again.
+push_keys = Table(
+    "push_keys",
+    metadata,
+    _of("monitors", "monitor_id", primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("arrived", Time, nullable=False),
+    Index("push_keys_by_time", "monitor_id", "arrived"),
+)
+
 # Rows and labels are kept in Arrow chunks: one SQL row each would cost more than explaining them.
 chunks = Table(
     "chunks",
@@ -129,6 +139,16 @@ row_ids = Table(
     Column("monitor_id", BigInteger, primary_key=True),
     Column("id", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
     Column("window", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# With `columns.join`: the windows that have rows with each key, and so a copy of its label.
+join_keys = Table(
+    "join_keys",
+    metadata,
+    Column("monitor_id", BigInteger, primary_key=True),
+    Column("id", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
+    Column("window", BigInteger, primary_key=True),
     sqlite_with_rowid=False,
 )
 

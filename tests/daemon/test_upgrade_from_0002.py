@@ -20,7 +20,7 @@ def site(tmp_path):
 
 
 def set_back(connection, settings):
-    for table in ("held_rows", "journal", "superseded"):
+    for table in ("held_rows", "journal", "superseded", "push_keys", "join_keys"):
         connection.execute(text(f"DROP TABLE {table}"))
     connection.execute(text("UPDATE alembic_version SET version_num = '0002'"))
 
