@@ -4,7 +4,7 @@ import json
 import re
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -20,6 +20,7 @@ from pydantic import (
 
 from monitor.config.crontab import next_run
 from monitor.contracts import Duration, Location, Task, database_url
+from monitor.core.data.presets import Preset
 from monitor.core.data.windowing import Windowing
 from monitor.core.errors import InputError, nearest
 from monitor.core.incidents import Severity
@@ -43,7 +44,11 @@ DEFAULT_SECTIONS = (
     "model_card",
 )
 VERSION = "{version}"
+# The column in which stored rows have their `columns.join`, as one text.
+JOIN = "__join"
+PRESETS = get_args(Preset)
 Label = str | bool | int | float
+Names = str | Annotated[list[str], Field(min_length=1)]
 Format = Literal["html", "md", "docx"]
 
 
@@ -69,6 +74,10 @@ class PluginSettings(Typed, frozen=True, extra="allow"):
     def options(self) -> dict[str, Any]:
         return self.model_extra or {}
 
+    @property
+    def has_preset(self) -> bool:
+        return self.options.get("format") in PRESETS
+
     def as_text(self) -> str:
         return json.dumps([self.type, self.options], sort_keys=True, default=str)
 
@@ -84,25 +93,48 @@ class NotifySettings(PluginSettings, frozen=True):
 
 
 class Columns(Strict, frozen=True, coerce_numbers_to_str=True):
-    id: str | None = "id"
+    id: Names | None = "id"
+    join: Names | None = None  # what labels meet rows on, if one label may serve several
     time: str = "timestamp"
     prediction: str | list[str] | None = None
     label: str = "label"
     label_time: str | None = None
     weight: str | None = None
     version: str | None = None
-    features: str | None = None  # one column that holds the features as a JSON object
+    features: str | None = None  # one column that holds them as an object or a list
+    request_id: str | None = None  # pairs a request with a response that is logged apart
     ignore: list[str] = []
 
     @property
-    def predictions(self) -> list[str]:
-        return [self.prediction] if isinstance(self.prediction, str) else self.prediction or []
+    def ids(self) -> list[str]:
+        return _as_list(self.id)
 
     @property
-    def reserved(self) -> set[str | None]:
+    def label_keys(self) -> list[str]:
+        """What labels meet predictions on."""
+        return _as_list(self.join) or self.ids
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [*self.ids, *self.label_keys]
+
+    @property
+    def predictions(self) -> list[str]:
+        return _as_list(self.prediction)
+
+    @property
+    def roles(self) -> list[str]:
+        named = [self.time, self.label, self.label_time, self.weight, self.version, self.features]
+        return [name for name in (*self.key_columns, *named, self.request_id, *self.predictions) if name]
+
+    @property
+    def reserved(self) -> set[str]:
         """Columns that are not features."""
-        named = {self.id, self.time, self.label, self.label_time, self.weight, self.version}
-        return {*named, self.features, *self.predictions, *self.ignore}
+        return {*self.roles, *self.ignore, JOIN}
+
+
+def _as_list(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
 
 
 class Costs(Strict, frozen=True):
@@ -133,6 +165,8 @@ class MonitorSettings(Strict, frozen=True):
     timezone: ZoneInfo = ZoneInfo("UTC")
     time_format: str | None = None
     positive_label: Label | None = None
+    label_default: Label | None = None
+    label_deadline: Annotated[Duration, Field(le=timedelta(days=3650))] | None = None
     classes: list[Label] | None = None
     features: list[str] | None = None
     categories: dict[str, list[Label]] = {}
@@ -156,9 +190,23 @@ class MonitorSettings(Strict, frozen=True):
         return Windowing(self.window, self.timezone)
 
     @property
+    def labels_mature(self) -> bool:
+        """Whether a window's labels count only from a certain age on."""
+        return self.label_default is not None or self.label_deadline is not None
+
+    @property
     def model_per_version(self) -> bool:
         """Whether each version has a model of its own: a file named after it, or a surrogate."""
         return bool(self.columns.version) and (not self.model or VERSION in self.model.as_text())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _presets_have_a_prediction(cls, values: Any) -> Any:
+        match values:
+            case {"predictions": {"format": preset}} if preset in PRESETS:
+                if isinstance(columns := values.get("columns", {}), dict):
+                    return values | {"columns": {"prediction": "prediction"} | columns}
+        return values
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -166,8 +214,12 @@ class MonitorSettings(Strict, frozen=True):
             raise ValueError("window must be a whole number of seconds, and at most 366d")
         if self.model is None and not self.columns.predictions:
             raise ValueError("with no model, columns.prediction must name the logged prediction")
-        if self.labels and self.columns.id is None:
-            raise ValueError("labels are joined by id, so columns.id must name a column")
+        if self.labels and not self.columns.label_keys:
+            raise ValueError(
+                "labels are joined by id, so columns.id must name a column, or else columns.join"
+            )
+        if self.columns.request_id and not (self.columns.features and self.columns.predictions):
+            raise ValueError("columns.request_id pairs columns.features with columns.prediction; set both")
         if self.costs and self.task != "binary":
             raise ValueError("costs are of a binary model's decisions; leave them out")
         _require_distinct([check.name or check.type for check in self.checks], "checks")
@@ -198,9 +250,17 @@ class ReportSettings(Strict, frozen=True):
         return self
 
 
+Token = Annotated[SecretStr, Field(min_length=16)]
+
+
 class Tokens(Strict, frozen=True):
-    read: Annotated[SecretStr, Field(min_length=16)] | None = None
-    write: Annotated[SecretStr, Field(min_length=16)] | None = None
+    read: Token | None = None
+    write: Token | None = None
+    push: dict[str, Token] = {}  # by monitor
+
+    @property
+    def are_set(self) -> bool:
+        return bool(self.read or self.write or self.push)
 
 
 class Executor(Typed, Strict, frozen=True):
@@ -269,7 +329,7 @@ class Settings(Strict, frozen=True):
         _require_distinct([monitor.name for monitor in self.monitors], "monitors")
         _require_distinct([route.name for route in self.notify if route.name], "notifiers")
         routed = [name for route in self.notify for name in route.monitors or ()]
-        for name in (*routed, *(report.monitor for report in self.reports)):
+        for name in (*routed, *self.tokens.push, *(report.monitor for report in self.reports)):
             self.monitor(name)
         for name in (name for report in self.reports for name in report.notify):
             if name not in self.routes:
