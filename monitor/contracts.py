@@ -88,7 +88,7 @@ class Request:
     numbers: Sequence[str] = ()  # those of them that hold numbers
     batch_rows: int = 100_000
     repeated: bool = True  # False for a reference, which is read whole and with no cursor
-    id: str | None = None  # the column that identifies a row, if any
+    id: Sequence[str] = ()  # the columns that identify a row, or may hold what does
     ignored: Sequence[str] = ()  # columns whose values must not be shown in a message
     # The cursor as it was before `rebuild --reread` emptied it, until that read has ended.
     earlier: Mapping[str, Any] = field(default_factory=dict)
@@ -194,6 +194,10 @@ class Check(Plugin, frozen=True):
 
         Raise `NoVerdict` to leave open incidents as they are.
         """
+
+    def can_page(self) -> bool:
+        """Whether a finding of it can be critical."""
+        return False
 
     def group_columns(self) -> Sequence[str]:
         """Columns by whose values the windows must be broken down for this check."""

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 from sqlalchemy import Connection
 
+from monitor.config.settings import JOIN
 from monitor.core.data.inputs import encode
-from monitor.core.data.tables import ID, TIME, by_key, split
+from monitor.core.data.tables import ID, TIME, by_key
 from monitor.core.data.values import plain
 from monitor.core.data.windowing import Windowing, from_key
 from monitor.core.errors import InputError
@@ -79,6 +81,7 @@ def _cut_again(connection: Connection, monitor: int, windowing: Windowing) -> No
     all_series = stored.ids(connection, monitor)
     for key in chunks.windows(connection, monitor):
         windows.remove(connection, all_series, from_key(key))
+    ids.unshare(connection, monitor)
     for key in chunks.windows(connection, monitor):
         loaded = chunks.load(connection, monitor, key)
         labels = current_labels(loaded)
@@ -90,7 +93,13 @@ def _cut_again(connection: Connection, monitor: int, windowing: Windowing) -> No
                 part = replace(chunk.part(keys == new), window=new)
                 chunks.add(connection, monitor, part)
                 ids.place(connection, monitor, plain(part.rows[ID]), new)
-        if labels:
-            for new, part_labels in split(labels, ids.windows_of(connection, monitor, plain(labels[ID]))):
-                chunks.add(connection, monitor, Chunk(new, LABELS, part_labels))
+                label_ids = plain(part.rows[ID])
+                if JOIN in part.rows.column_names:
+                    ids.share(connection, monitor, label_ids := pc.unique(part.rows[JOIN]).drop_null(), new)
+                if labels:
+                    chunks.add(
+                        connection,
+                        monitor,
+                        Chunk(new, LABELS, labels.filter(pc.is_in(labels[ID], label_ids))),
+                    )
     monitors.change(connection, monitor, windowing=str(windowing))

@@ -12,11 +12,11 @@ from monitor.config.settings import MonitorSettings
 from monitor.contracts import Source
 from monitor.core.data.inputs import Feature
 from monitor.core.data.samples import sample_by_id
-from monitor.core.data.tables import ID, LABEL, TIME
+from monitor.core.data.tables import ID, LABEL, TIME, column_or_nulls
 from monitor.core.data.times import NO_TIME, read_times
 from monitor.core.data.values import as_text, stack, with_names
 from monitor.core.errors import InputError
-from monitor.runtime.reading import SOURCE_SECONDS, request_for, tidy
+from monitor.runtime.reading import SOURCE_SECONDS, Layout, request_for
 from monitor.runtime.timeouts import in_background
 from monitor.store import chunks, inbox
 from monitor.store import series as stored
@@ -43,7 +43,7 @@ def read_reference(
     """
     columns = settings.columns
     request = request_for("reference", settings, features)
-    wanted = request.columns
+    layout = Layout.of("reference", settings, [feature.name for feature in features])
     request = request if required else replace(request, columns=())
 
     def tables() -> Iterator[pa.Table]:
@@ -57,7 +57,7 @@ def read_reference(
         yield from (unpack_table(row.data) for row in pushed)
 
     try:
-        table = _sample(tidy(rows, columns, wanted) for rows in tables())
+        table = _sample(map(layout.tidy, tables()))
     except FileNotFoundError as error:
         raise InputError(f"The reference does not exist: {error}.") from error
     if table is None or not len(table):
@@ -68,8 +68,10 @@ def read_reference(
             time = read_times(table[columns.time], settings.timezone, settings.time_format)[0]
         except InputError as error:
             raise InputError(f'The reference, column "{columns.time}": {error}') from error
-    label = table[columns.label] if columns.label in table.column_names else pa.nulls(len(table))
-    return table.append_column(TIME, pa.array(time)).append_column(LABEL, as_text(label))
+    label = as_text(column_or_nulls(table, columns.label))
+    if settings.label_default is not None and columns.label in table.column_names:
+        label = label.fill_null(str(settings.label_default))
+    return table.append_column(TIME, pa.array(time)).append_column(LABEL, label)
 
 
 def first_windows(
@@ -90,7 +92,7 @@ def first_windows(
                 c.rows for c in loaded if c.kind == chunks.PREDICTIONS and version in (None, c.version)
             )
             # Labels from a stream of their own would make the result depend on when they came.
-            labels = None if settings.labels else current_labels(loaded)
+            labels = None if settings.labels or settings.labels_mature else current_labels(loaded)
             return with_labels(table, labels).sort_by([(TIME, "ascending"), (ID, "ascending")])
 
         # The last of them may still grow, until a later window has begun.

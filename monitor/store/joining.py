@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.config.settings import Columns
+from monitor.config.settings import JOIN, Columns
 from monitor.core.attribution.explained import Explained
 from monitor.core.data.inputs import Feature, encode
 from monitor.core.data.labels import Labels
@@ -15,6 +15,10 @@ from monitor.core.data.values import as_numbers, stack
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series
 from monitor.store.chunks import LABELS, Chunk
+
+# What is stored as the label of this id, which no row has, holds for all of a window's rows: the label of
+# those that have none, or IMMATURE. So whatever loads a window's labels has it too.
+WHOLE_WINDOW, IMMATURE = "", "(immature)"
 
 
 def current_labels(chunks: Sequence[Chunk]) -> pa.Table | None:
@@ -27,13 +31,19 @@ def current_labels(chunks: Sequence[Chunk]) -> pa.Table | None:
     return labels if len(latest) == len(labels) else labels.take(latest)
 
 
+def window_label(labels: pa.Table | None) -> str | None:
+    at = -1 if labels is None else pc.index(labels[ID], WHOLE_WINDOW).as_py()
+    return None if labels is None or at < 0 else labels[LABEL][at].as_py()
+
+
 def with_labels(table: pa.Table, labels: pa.Table | None) -> pa.Table:
-    if labels is None:
+    default = window_label(labels)
+    if labels is None or default == IMMATURE:
         return table.append_column(LABEL, pa.nulls(len(table), pa.string()))
-    if labels[ID].equals(table[ID]):
-        return table.append_column(LABEL, labels[LABEL])
-    places = pc.index_in(table[ID], labels[ID].combine_chunks())
-    return table.append_column(LABEL, labels[LABEL].take(places))
+    keys, label = table[JOIN if JOIN in table.column_names else ID], labels[LABEL]
+    if not labels[ID].equals(keys):
+        label = label.take(pc.index_in(keys, labels[ID].combine_chunks()))
+    return table.append_column(LABEL, label if default is None else label.fill_null(default))
 
 
 def concatenate(parts: Sequence[Explained]) -> Explained:

@@ -97,7 +97,9 @@ async def push(
     if not (source and source.accepts_push):
         raise HTTPException(409, f"To push {stream}, set `{stream}: {{type: push}}` for this monitor.")
     body = await request.body()
-    return {"stored": await run_in_threadpool(store_push, viewer.job.settings, viewer.db, stream, body)}
+    return {
+        "stored": await run_in_threadpool(store_push, viewer.job, viewer.db, stream, body, request.headers)
+    }
 
 
 @router.get("/incidents", response_model=list[schemas.Incident])

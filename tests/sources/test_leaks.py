@@ -42,7 +42,7 @@ def test_an_ignored_value_that_is_pushed_is_kept_nowhere(project, nested):
         rewrite_reference(project, lambda reference: reference.assign(inputs="{}"))
         rows = [row | {"inputs": {"ssn": row.pop("SSN")}} for row in rows]
     with project.configure(**IGNORING | {"predictions": "push", "columns": columns}).daemon() as daemon:
-        store_push(daemon.jobs["risk"].settings, daemon.db, "predictions", json.dumps(rows).encode())
+        store_push(daemon.jobs["risk"], daemon.db, "predictions", json.dumps(rows).encode(), {})
     assert tables_holding(project, SSN) == []
     assert figures(project.run()) == figures_of(ROWS)
 

@@ -53,7 +53,7 @@ def test_long_whole_numbers_in_json_join_their_digits(project, first, form):
     text = "\n".join(map(json.dumps, rows)) if form == "lines" else json.dumps(rows)
     if form == "push":
         with project.configure(predictions="push").daemon() as daemon:
-            store_push(daemon.jobs["risk"].settings, daemon.db, "predictions", text.encode())
+            store_push(daemon.jobs["risk"], daemon.db, "predictions", text.encode(), {})
     else:
         write(project.folder / "scores" / "log.json", text)
     assert figures(project.label(ROWS.assign(id=ids)).run()) == figures_of(ROWS)

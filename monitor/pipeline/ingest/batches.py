@@ -16,12 +16,12 @@ from monitor.core.data.values import plain, stack
 from monitor.core.errors import InputError, describe
 from monitor.core.secrets import redact
 from monitor.pipeline import Progress
-from monitor.pipeline.ingest import provisional
+from monitor.pipeline.ingest import pairing, provisional
 from monitor.pipeline.ingest.parsing import Parsed, Parser, as_json
 from monitor.pipeline.ingest.upsert import Arrival
 from monitor.pipeline.ingest.writing import Writer, horizon
 from monitor.runtime.models import Models
-from monitor.runtime.reading import SOURCE_SECONDS, request_for, tidy
+from monitor.runtime.reading import SOURCE_SECONDS, Layout, request_for
 from monitor.runtime.timeouts import in_background
 from monitor.store import chunks, held, ids, inbox, monitors, superseded
 from monitor.store import series as stored
@@ -49,15 +49,21 @@ def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> 
         request_for(stream, settings, features), cursor=_theirs(cursor), earlier=_theirs(earlier)
     )
 
+    def waiting(keys: pa.Array) -> pa.Table | None:
+        with store.read() as connection:
+            return held.find(connection, store.id, held.HALVES, keys)
+
     problems: dict[str, str] = {}
     failed_logs: set[str] = set()
-    for batch, pushes in _batches(store, settings, stream, source, request):
+    for batch, pushes in _batches(
+        store, Layout.of(stream, settings, (), groups), source, request, settings.name
+    ):
         if (batch.origin in problems or batch.log in failed_logs) and not batch.problem:
             continue  # Storing it would move the cursor past the batch that failed.
         strict = first and not (pushes or batch.provisional or batch.deleted)
         try:
             parsed = Parser(
-                settings, groups, models.last_loaded, stream, request, series, cursor, strict
+                settings, groups, models.last_loaded, stream, request, series, cursor, strict, waiting
             ).parse(batch)
         except InputError as error:
             if not pushes:
@@ -82,9 +88,11 @@ def ingest(store: MonitorStore, models: Models, stream: str, source: Source) -> 
                 monitors.move_cursor(connection, store.id, stream, parsed.cursor)
                 inbox.consume(connection, pushes)
         cursor |= parsed.cursor
-        first = first and not batch.rows
+        first = first and not (parsed.predictions or parsed.labels)
         yield len(batch.rows or ())
 
+    if stream == PREDICTIONS:
+        pairing.give_up(store, settings)
     if problems:
         more = f" ({len(problems) - 1} more cannot be read either.)" if len(problems) > 1 else ""
         raise InputError(next(iter(problems.values())) + more)
@@ -98,16 +106,17 @@ def _theirs(cursor: dict[str, Any]) -> dict[str, Any]:
 
 
 def _batches(
-    store: MonitorStore, settings: MonitorSettings, stream: str, source: Source, request: Request
+    store: MonitorStore, layout: Layout, source: Source, request: Request, name: str
 ) -> Iterator[tuple[Batch, list[int]]]:
     """Each batch, with the ids of the pushes that it is made of."""
+    stream = layout.stream
     while True:
         with store.read() as connection:
             waiting = inbox.waiting(connection, store.id, stream, request.batch_rows)
         if not waiting:
             break
         tables = [unpack_table(row.data) for row in waiting]
-        rows = stack(tidy(table, settings.columns, request.columns) for table in tables)
+        rows = stack(map(layout.records, tables))
         # A place of their own, for rows with no id: no batch has 2^24 rows.
         yield Batch(rows, "the pushed rows", first_row=waiting[0].id << 24), [row.id for row in waiting]
     try:
@@ -116,7 +125,7 @@ def _batches(
     except FileNotFoundError as error:
         if stream != "labels":
             raise InputError(f"The {stream} do not exist: {error}.") from error
-        _warn_once(f"{settings.name}: no labels yet: {redact(str(error))}")
+        _warn_once(f"{name}: no labels yet: {redact(str(error))}")
 
 
 @lru_cache
@@ -132,6 +141,8 @@ def _store(writer: Writer, batch: Batch, parsed: Parsed) -> None:
     if batch.deleted:
         _delete(writer, batch, parts)
         return
+    if parsed.pairing and not batch.provisional:  # A line that is taken back must not use up its partner.
+        pairing.keep(writer, parsed.pairing)
     key = batch.provisional and f"{stream} {batch.provisional}"
     if withdrawn := [f"{stream} {one}" for one in (*batch.withdraws, batch.provisional) if one]:
         inbox.drop_unfinished(connection, monitor, withdrawn)
@@ -166,7 +177,7 @@ def _keep_to_the_clock(store: MonitorStore, settings: MonitorSettings) -> None:
     now = datetime.now(UTC)
     limit = horizon(settings.windowing, now)
     with store.read() as connection:
-        due = held.due(connection, store.id, limit * 1_000_000)
+        due = held.due(connection, store.id, (PREDICTIONS, LABELS), limit * 1_000_000)
         ahead = held.stored_windows(connection, store.id, limit)
     for batch in due:
         with store.write() as connection:

@@ -1,7 +1,7 @@
 """Splits a batch into predictions, labels, and rows that cannot be used."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,23 +9,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.config.settings import MonitorSettings
+from monitor.config.settings import JOIN, MonitorSettings
 from monitor.contracts import Batch, Request
+from monitor.core.data.envelopes import HALF, PAIR
 from monitor.core.data.inputs import encode, require_columns, require_types
 from monitor.core.data.labels import UNUSABLE
-from monitor.core.data.tables import ID, LABEL, TIME
+from monitor.core.data.nested import BAD_PAYLOAD, FAULT, RAW, RECORD, UNEVEN_ROWS, WRONG_WIDTH
+from monitor.core.data.tables import ID, LABEL, TIME, column_or_nulls, ids_of, join_keys
 from monitor.core.data.times import NO_TIME, read_times
-from monitor.core.data.values import as_ids, as_numbers, as_text, distinct, rounded_ids
+from monitor.core.data.values import as_ids, as_numbers, as_text, distinct, rounded_ids, without
 from monitor.core.errors import InputError, listed
 from monitor.core.model import Model
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import MIN_ROWS
+from monitor.pipeline.ingest.pairing import Pairing, pair
 from monitor.runtime.model_setup import features_of
-from monitor.runtime.reading import tidy
+from monitor.runtime.reading import Layout
 from monitor.store.inbox import MALFORMED
 from monitor.store.monitors import OURS
 
 MAX_ID_BYTES = 512
+CURES = {
+    BAD_PAYLOAD: "Their payloads are neither JSON nor CSV, or are not where the settings' paths lead.",
+    UNEVEN_ROWS: "Their lists differ in length. Each path in `columns` must give one value, or one a row.",
+    WRONG_WIDTH: "Their lists of features are not as long as the model's inputs. Name them under `features`.",
+}
 
 
 @dataclass
@@ -34,6 +42,7 @@ class Parsed:
     labels: pa.Table | None = None
     rejected: dict[str, list[str]] = field(default_factory=dict)  # by reason
     cursor: dict[str, Any] = field(default_factory=dict)
+    pairing: Pairing | None = None
 
     def set_aside(self, table: pa.Table, faults: dict[str, np.ndarray]) -> np.ndarray:
         """Keep each faulty row under its first reason. Returns flags for the others."""
@@ -56,31 +65,46 @@ class Parser:
     cursor: dict[str, Any]  # as stored so far
     # For a stream's first rows: a fault in most of them is taken for one in the settings, and refused.
     strict: bool
+    waiting: Callable[[pa.Array], pa.Table | None]  # the halves that earlier batches left, by their keys
+
+    @property
+    def layout(self) -> Layout:
+        known = [feature.name for feature in self.series.features] if self.series else []
+        named = self.model.names if self.model and self.model.spell is str else None
+        return Layout.of(self.stream, self.settings, named or known, self.group_columns)
 
     def parse(self, batch: Batch) -> Parsed:
         parsed = Parsed(cursor=dict(batch.cursor))
         if batch.malformed:
             parsed.rejected[MALFORMED] = list(batch.malformed)
         if not batch.rows:
+            if self.strict and batch.malformed and batch.first_row is not None:
+                raise InputError(f"No record of {batch.origin} can be read. Check its `format`.")
             return parsed
         columns, where = self.settings.columns, batch.origin
-        known = [feature.name for feature in self.series.features] if self.series else []
-        table = tidy(batch.rows, columns, [*known, *self.group_columns])
+        table, records = self._rows(batch.rows, where, parsed)
+        if not table:
+            return parsed
         if self.strict:
             self._require_layout(table, where)
         elif batch.first_row is not None and len(table) >= MIN_ROWS and not batch.deleted:
             # In a file, a key that this many rows all lack has been renamed or misspelt.
-            features = {columns.features, *known, *columns.predictions}
-            require_columns(table.column_names, [n for n in self.request.columns if n not in features], where)
+            needed = self.request.columns if self.stream == "labels" else [*columns.key_columns, columns.time]
+            optional = [] if self.stream == "labels" else [columns.weight, columns.version]
+            require_columns(table.column_names, [*needed, *filter(None, optional)], where)
         predicts = self.stream == "predictions"
         time = self._times(table, columns.time, batch, parsed) if predicts else None
-        ids = as_ids(_column(table, columns.id)) if columns.id else _places_as_ids(batch, time)
-        faults = {"missing_id": np.asarray(ids.is_null()), "bad_id": _unfit(ids)}
-        if columns.id:
-            faults["rounded_id"] = rounded_ids(_column(table, columns.id))
+        keys = columns.ids if predicts else columns.label_keys
+        ids = ids_of(table, keys) if keys else _places_as_ids(batch, records, time)
+        label_ids = join_keys(table, columns.label_keys) if columns.join else ids
+        faults = {"missing_id": np.asarray(ids.is_null()), "bad_id": _unfit(ids) | _unfit(label_ids)}
+        if keys:
+            faults["rounded_id"] = np.any(
+                [rounded_ids(column_or_nulls(table, name)) for name in keys], axis=0
+            )
             if self.strict and faults["rounded_id"].mean() > 0.5:
                 raise InputError(
-                    f'{where}: the ids in "{columns.id}" lost their last digits in a floating-point number, '
+                    f"{where}: the ids in {listed(keys)} lost their last digits in a floating-point number, "
                     "so they cannot be told apart. Write them as integers or as text."
                 )
         usable = parsed.set_aside(table, faults | ({} if time is None else self._faults(table, time)))
@@ -89,16 +113,37 @@ class Parser:
             rows = (
                 table.drop_columns(list(labelling)).append_column(ID, ids).append_column(TIME, pa.array(time))
             )
+            rows = rows.append_column(JOIN, label_ids) if columns.join else rows
             parsed.predictions = rows if usable.all() else rows.filter(usable)
         if not predicts or not self.settings.labels:
-            parsed.labels = self._labels(table, ids, usable, batch, parsed)
+            parsed.labels = self._labels(
+                table, label_ids, usable & np.asarray(label_ids.is_valid()), batch, parsed
+            )
         return parsed
+
+    def _rows(self, table: pa.Table, where: str, parsed: Parsed) -> tuple[pa.Table, np.ndarray]:
+        """The rows in a batch's records, and the position of each one's record."""
+        layout = self.layout
+        records = layout.records(table)
+        if HALF in records.column_names and self.settings.columns.predictions:
+            records, parsed.pairing = pair(records, self.waiting)
+        rows = layout.rows(records)
+        if RECORD not in rows.column_names:
+            return rows, np.arange(len(rows))
+        faulty = rows.filter(rows[FAULT].is_valid())
+        for reason, text in zip(faulty[FAULT].to_pylist(), faulty[RAW].to_pylist(), strict=True):
+            parsed.rejected.setdefault(reason, []).append(text)
+        rows = rows.filter(rows[FAULT].is_null())
+        unread = [reason for reason in parsed.rejected if reason in CURES]
+        if self.strict and unread and not (rows or parsed.pairing):
+            raise InputError(f"No record of {where} can be read. {CURES[unread[0]]}")
+        return without(rows, [FAULT, RAW, RECORD, HALF, PAIR]), np.asarray(rows[RECORD])
 
     def _labels(
         self, table: pa.Table, ids: pa.Array, usable: np.ndarray, batch: Batch, parsed: Parsed
     ) -> pa.Table:
         columns = self.settings.columns
-        label = as_text(_column(table, columns.label))
+        label = as_text(column_or_nulls(table, columns.label))
         written = np.zeros(len(table), np.int64)
         has_label, bad_label = _judge_labels(label, self.series, batch.origin, self.strict)
         parsed.set_aside(table, {"bad_label": usable & bad_label})
@@ -111,11 +156,12 @@ class Parser:
 
     def _require_layout(self, table: pa.Table, where: str) -> None:
         found = table.column_names
-        require_columns(
-            found, [n for n in self.request.columns if n != self.settings.columns.features], where
-        )
+        columns = self.settings.columns
+        require_columns(found, [name for name in self.request.columns if name != columns.features], where)
         if self.stream != "predictions":
             return
+        named = [*columns.key_columns, *columns.predictions, columns.weight, columns.version]
+        require_columns(found, [name for name in named if name], where)
         require_columns(found, self.group_columns, where)
         if self.series and not self.settings.model_per_version:
             require_columns(found, [feature.name for feature in self.series.features], where)
@@ -126,7 +172,7 @@ class Parser:
     def _times(self, table: pa.Table, name: str, batch: Batch, parsed: Parsed) -> np.ndarray:
         """Whether an origin's dates are day-first is kept in the cursor, for its later batches."""
         settings, where = self.settings, batch.origin
-        column = _column(table, name)
+        column = column_or_nulls(table, name)
         key = f"{OURS}date order of {batch.log or where}"
         try:
             micros, order = read_times(column, settings.timezone, settings.time_format, self.cursor.get(key))
@@ -141,26 +187,24 @@ class Parser:
     def _faults(self, table: pa.Table, time: np.ndarray) -> dict[str, np.ndarray]:
         columns, faults = self.settings.columns, {"bad_time": time == NO_TIME}
         if columns.weight:
-            weight = as_numbers(_column(table, columns.weight))[0]
+            weight = as_numbers(column_or_nulls(table, columns.weight))[0]
             faults["bad_weight"] = ~(np.isfinite(weight) & (weight >= 0))
         if columns.version:
-            version = as_ids(_column(table, columns.version))
+            version = as_ids(column_or_nulls(table, columns.version))
             faults["bad_version"] = np.asarray(version.is_null()) | _unfit(version)
         return faults
 
 
-def _column(table: pa.Table, name: str) -> Any:
-    """JSON leaves out a key that is null in every row of a batch."""
-    return table[name] if name in table.column_names else pa.nulls(len(table), pa.string())
-
-
-def _places_as_ids(batch: Batch, time: Any) -> pa.Array:
+def _places_as_ids(batch: Batch, records: np.ndarray, time: Any) -> pa.Array:
     """With the time, so that tomorrow's rows under today's file name do not replace today's."""
     if batch.first_row is None:
         raise InputError(f"Rows of {batch.origin} have no fixed place, so columns.id must name a column.")
-    parts = (np.arange(len(time)) + batch.first_row, time // 1_000_000)
+    parts = (records + batch.first_row, time // 1_000_000)
     texts = (pa.array(numbers).cast(pa.string()) for numbers in parts)
-    return pc.binary_join_element_wise(batch.log or batch.origin, *texts, "#")
+    places = pc.binary_join_element_wise(batch.log or batch.origin, *texts, "#")
+    within = np.arange(len(records)) - np.searchsorted(records, records)
+    numbered = pc.binary_join_element_wise(places, pa.array(within).cast(pa.string()), "#")
+    return pc.if_else(within > 0, numbered, places)
 
 
 def _judge_labels(

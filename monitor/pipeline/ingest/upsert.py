@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import Connection
 
-from monitor.config.settings import MonitorSettings
-from monitor.core.data.tables import ID, TIME, by_key, equal_rows, latest_per_id, split
+from monitor.config.settings import JOIN, MonitorSettings
+from monitor.core.data.tables import ID, SHARED, TIME, by_key, equal_rows, latest_per_id, split
 from monitor.core.data.values import as_ids, canonical_ids, distinct, is_uuid, plain, stack, uuid_spellings
 from monitor.core.data.windowing import from_key
 from monitor.core.errors import InputError
@@ -70,10 +70,27 @@ def store_predictions(
             _require_room(connection, monitor, settings, key, table.num_columns)
     monitors.change(connection, monitor, predictions_arrived=now)
 
+    if JOIN in table.column_names:
+        _share_labels(connection, monitor, table, keys)
     if status.early_labels:
-        labels.append(_take_early(connection, monitor, plain(table[ID])))
+        wanted = pc.unique(table[JOIN]).drop_null() if JOIN in table.column_names else plain(table[ID])
+        labels.append(_take_early(connection, monitor, wanted))
     if any(labels):
         store_labels(connection, monitor, stack(labels), Arrival(), now)
+
+
+def _share_labels(connection: Connection, monitor: int, table: pa.Table, windows: np.ndarray) -> None:
+    """A window that meets a join key for the first time gets a copy of its label, from one that has it."""
+    for window, part in split(table.select([JOIN]), windows):
+        keys = pc.unique(part[JOIN]).drop_null()
+        positions, homes = ids.windows_sharing(connection, monitor, keys)
+        is_new = ~np.isin(positions, positions[homes == window])
+        ids.share(connection, monitor, keys.take(np.unique(positions[is_new])), window)
+        donors = is_new & (homes != ids.UNKNOWN) & (np.diff(positions, append=-1) != 0)
+        for home, rows in by_key(homes[donors]):
+            if known := current_labels(chunks.load(connection, monitor, home, kind=LABELS)):
+                copies = known.filter(pc.is_in(known[ID], keys.take(positions[donors][rows])))
+                chunks.add(connection, monitor, Chunk(window, LABELS, copies))
 
 
 def _ids_by_window(table: pa.Table, keys: np.ndarray) -> Iterator[tuple[int, pa.Array]]:
@@ -167,8 +184,7 @@ def store_labels(
     connection: Connection, monitor: int, labels: pa.Table, arrival: Arrival, now: datetime
 ) -> None:
     fresh = False
-    label_ids, homes = _find_predictions(connection, monitor, plain(labels[ID]))
-    for home, part in split(labels.set_column(labels.column_names.index(ID), ID, label_ids), homes):
+    for home, part in split(*_find_predictions(connection, monitor, labels)):
         known = None
         if home == ids.UNKNOWN:
             known = _take_early(connection, monitor, plain(part[ID]))
@@ -195,7 +211,8 @@ def store_labels(
 
 def take_labels(connection: Connection, monitor: int, leaving: pa.Array, now: datetime) -> list[Chunk]:
     """Remove and return the labels of these ids."""
-    leaving, homes = _find_predictions(connection, monitor, leaving)
+    found, homes = _find_predictions(connection, monitor, pa.table({ID: leaving}))
+    leaving = plain(found[ID])
     taken = []
     for home, rows in by_key(homes):
         if home != ids.UNKNOWN:
@@ -207,9 +224,17 @@ def take_labels(connection: Connection, monitor: int, leaving: pa.Array, now: da
     return taken
 
 
-def _find_predictions(
-    connection: Connection, monitor: int, label_ids: pa.Array
-) -> tuple[pa.Array, np.ndarray]:
+def _find_predictions(connection: Connection, monitor: int, labels: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """Each label with its prediction's window. One that is shared comes once for each of its windows."""
+    label_ids = plain(labels[ID])
+    if pc.any(pc.starts_with(label_ids[:1], SHARED)).as_py():
+        positions, homes = ids.windows_sharing(connection, monitor, label_ids)
+        return labels.take(positions), homes
+    label_ids, homes = _find_ids(connection, monitor, label_ids)
+    return labels.set_column(labels.column_names.index(ID), ID, label_ids), homes
+
+
+def _find_ids(connection: Connection, monitor: int, label_ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Each label's id as its prediction spells it, and that prediction's window.
 
     Systems differ in how they write a UUID. A label that must wait gets the usual spelling.

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from monitor.contracts import Request
-from monitor.core.data.inputs import require_columns
+from monitor.core.data.envelopes import envelope_of, require_fields
+from monitor.core.data.paths import path_of
 from monitor.core.data.values import match_names, without
 from monitor.core.errors import InputError, listed
 from monitor_plugins.sources.csv_quoting import Quoting
@@ -40,7 +41,7 @@ class CsvText:
 
     def skip_header(self, head: bytes) -> int | None:
         """The header is the line, and the separator the one, that give the most wanted columns."""
-        wanted = set(self._request.columns)
+        wanted = {column for name in self._request.columns for column in (name, *path_of(name).columns)}
         best = (-1, -1)
         position = 0
         start, delimiters = None, self._delimiter or DELIMITERS
@@ -59,12 +60,12 @@ class CsvText:
                 break
         if start is None or head[start - 1 : start] not in b"\r\n":
             return None
-        if self._request.ignored and wanted and not wanted & set(self._names):
+        if self._request.ignored and wanted and not (wanted & set(self._names) or envelope_of(self._names)):
             # That line may be a row, so its cells must not be quoted.
             raise InputError(
                 f"{self._name} has no header that names {listed(self._request.columns)}. Add one."
             )
-        require_columns(self._names, self._request.columns, self._name)
+        require_fields(self._names, self._request.columns, self._name)
         twice = [name for name in self._names if name and self._names.count(name) > 1]
         if twice:
             raise InputError(f'{self._name} has two columns called "{twice[0]}". Rename one.')

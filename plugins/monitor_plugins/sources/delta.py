@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from monitor.contracts import Batch, Request, require
-from monitor.core.data.inputs import require_columns
-from monitor.core.data.values import match_names
+from monitor.core.data.envelopes import require_fields
 from monitor.core.errors import InputError, describe
 from monitor_plugins.sources.delta_change import Change
 from monitor_plugins.sources.delta_files import Snapshot
@@ -77,7 +76,7 @@ class DeltaReader:
         self, old: Snapshot | None, position: _Position, reached: _Position, commits: Sequence[Any]
     ) -> Iterator[Batch]:
         request, new = self._request, self._snapshot(position.target)
-        require_columns(match_names(new.schema.names, request.columns), request.columns, self._origin)
+        require_fields(new.schema.names, request.columns, self._origin)
         change = Change(old, new, request, self._origin, position.reread)
         # With no id, a row is known by its place in a file. So the cursor names the files that gave rows,
         # as it does for a plain folder, and those rows go when their file does.

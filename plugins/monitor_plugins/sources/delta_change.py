@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.contracts import Batch, Request
-from monitor.core.data.tables import row_digests
-from monitor.core.data.values import as_ids, match_names, stack, with_names
+from monitor.core.data.tables import ids_of, row_digests
+from monitor.core.data.values import match_names, stack
 from monitor_plugins.sources.delta_files import DataFile, Snapshot
 
 # Called with the place in its file to start from. Yields batches, each with the place after it.
@@ -25,7 +25,7 @@ class Change:
         self, old: Snapshot | None, new: Snapshot, request: Request, origin: str, reread: bool
     ) -> None:
         self._old, self._new, self._request, self._origin = old or new, new, request, origin
-        self._id, self._reread = request.id or "", reread
+        self._id, self._reread = request.id, reread
         before, after = set(old.files if old else ()), set(new.files)
         self._removed = [file for file in (old.files if old else ()) if file not in after]
         self._added = [file for file in new.files if file not in before]
@@ -56,12 +56,17 @@ class Change:
 
     def _restore(self, file: DataFile, start: int) -> Iterator[tuple[Batch, int]]:
         """A deletion takes an id out of the store, but another row with that id may still be live."""
-        names = self._new.schema.names
-        name = names[match_names(names, [self._id]).index(self._id)]
-        if len(self._gone) and self._new.may_hold(file, name, self._gone):
+        names = self._id_columns(self._new)
+        if len(self._gone) and (len(names) != 1 or self._new.may_hold(file, names[0], self._gone)):
             yield from self._batches(
-                self._new, file, start, lambda rows: pc.is_in(as_ids(rows[name]), self._gone)
+                self._new, file, start, lambda rows: pc.is_in(_ids(rows, names), self._gone)
             )
+
+    def _id_columns(self, snapshot: Snapshot) -> list[str]:
+        names = snapshot.schema.names
+        return [
+            own for own, name in zip(names, match_names(names, self._id), strict=True) if name in self._id
+        ]
 
     def _insert(self, file: DataFile, start: int) -> Iterator[tuple[Batch, int]]:
         compare = self._id and self._removed
@@ -96,15 +101,16 @@ class Change:
         parts = [pa.schema({"id": pa.string(), "digest": pa.uint64()}).empty_table()]
         for file in files:
             for rows, _, _ in snapshot.rows(file, self._request.batch_rows):
-                named = with_names(rows, [self._id])
-                ids = (
-                    as_ids(named[self._id])
-                    if self._id in named.column_names
-                    else pa.nulls(len(rows), pa.string())
+                parts.append(
+                    pa.table({"id": _ids(rows, self._id_columns(snapshot)), "digest": row_digests(rows)})
                 )
-                parts.append(pa.table({"id": ids, "digest": row_digests(rows)}))
         table = stack(parts).sort_by("digest")
         return _Rows(table["id"].combine_chunks(), np.asarray(table["digest"]))
+
+
+def _ids(rows: pa.Table, names: Sequence[str]) -> pa.Array:
+    """A record whose id is deep inside stands for itself."""
+    return ids_of(rows, names) if names else pa.array(row_digests(rows)).cast(pa.string())
 
 
 @dataclass(frozen=True)

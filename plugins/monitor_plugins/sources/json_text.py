@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from monitor.core.data.nested import MAX_KEYS
 from monitor.core.data.values import parse_records
 from monitor.core.errors import InputError
 from monitor_plugins.sources.lines import last_line_end
 
-MAX_KEYS, KEY_SAMPLE_BYTES = 10_000, 512 << 10
+KEY_SAMPLE_BYTES = 512 << 10
 ENCODING_SAMPLE_BYTES = 1024
 # Everything up to the next bracket that is outside a string.
 _TO_BRACKET = re.compile(rb'(?>(?:[^"\[\]{}]+|"[^"\\]*(?:\\.[^"\\]*)*")*)([\[\]{}])', re.DOTALL)
@@ -53,8 +54,9 @@ class JsonText:
         with suppress(pa.ArrowException):
             table = self._read(block)
             # Arrow reads times itself and drops their zone, so those columns are read again.
-            if times := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
-                self._text = pa.schema([*self._text, *((name, pa.string()) for name in times)])
+            untimed = [field.with_type(_untimed(field.type)) for field in table.schema]
+            if times := [field for field in untimed if field != table.schema.field(field.name)]:
+                self._text = pa.schema({f.name: f.type for f in (*self._text, *times)})
                 table = self._read(block)
             table.validate(full=True)
             if not any(map(_may_be_rounded, table.columns)):
@@ -66,10 +68,20 @@ class JsonText:
         return pyarrow.json.read_json(io.BytesIO(block), parse_options=options)
 
 
+def _untimed(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_untimed(field.type)) for field in kind)
+    if pa.types.is_list(kind):
+        return pa.list_(_untimed(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
 def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     """Arrow makes floats of a column with an integer beyond 63 bits, or with a single fraction."""
     if pa.types.is_struct(column.type):
         return any(map(_may_be_rounded, column.flatten()))
+    if pa.types.is_list(column.type):
+        return _may_be_rounded(pc.list_flatten(column))
     return pa.types.is_floating(column.type) and bool(
         pc.any(pc.greater_equal(pc.abs(column), 2.0**53)).as_py()
     )

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from monitor.contracts import Batch, Request
-from monitor.core.data.inputs import require_columns
-from monitor.core.data.values import match_names
+from monitor.core.data.envelopes import require_fields
 from monitor.core.errors import InputError
 from monitor_plugins.sources.listing import File
 from monitor_plugins.sources.marks import Mark
@@ -65,7 +64,7 @@ class Parquet:
         mark = replace(mark, head=self.head, done=False)
         with self._open() as source:
             parquet = open_parquet(source)
-            require_columns(match_names(parquet.schema_arrow.names, request.columns), request.columns, name)
+            require_fields(parquet.schema_arrow.names, request.columns, name)
             for rows in batches(parquet, request.batch_rows, mark.rows):
                 batch = Batch(rows, name, {}, mark.rows, mark.reread)
                 mark = replace(mark, rows=mark.rows + len(rows))

@@ -14,8 +14,10 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from monitor.contracts import Batch, Duration, Request, Source, database_url, require
+from monitor.core.data.envelopes import require_fields
 from monitor.core.data.inputs import require_columns
-from monitor.core.data.values import array_of, match_names
+from monitor.core.data.presets import Preset
+from monitor.core.data.values import array_of
 from monitor.core.errors import InputError
 
 # Python rows take ten times the room of Arrow's.
@@ -45,6 +47,7 @@ class Sql(Source, frozen=True):
     table: str | None = Field(None, description="As `name` or `schema.name`.")
     query: str | None = None
     cursor: str | None = Field(None, description="An indexed serial number or time of writing.")
+    format: Preset | None = None
     overlap: Duration = Field(timedelta(minutes=15), description="The longest write transaction.")
     timeout: Duration = timedelta(minutes=5)
 
@@ -171,7 +174,7 @@ class _Reader:
             query = query.where(where).order_by(sa.column(self.cursor))
         with self.connection.execute(query, execution_options={"stream_results": True}) as result:
             names, wanted = list(result.keys()), self.request.columns
-            require_columns(match_names(names, wanted), wanted, self.origin)
+            require_fields(names, wanted, self.origin)
             require_columns(names, [] if where is None else [self.cursor], self.origin)
             for rows in result.partitions(min(self.request.batch_rows, FETCH_ROWS)):
                 columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
