@@ -3,6 +3,7 @@
 import base64
 import hmac
 import ipaddress
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -19,6 +20,8 @@ from monitor.core.errors import InputError
 MAX_BODY_BYTES = 32 << 20
 TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."
 PROBES = ("/healthz", "/readyz")
+# Not the reference, which says what is normal, and which a service has no need to change.
+PUSH_PATH = re.compile(r"/api/v1/monitors/([^/]+)/(?:predictions|labels)")
 RESPONSE_HEADERS = {
     # Vega compiles its expressions, hence `unsafe-eval`; no script can come from the page itself.
     "Content-Security-Policy": "default-src 'self'; script-src 'self' 'unsafe-eval'; "
@@ -36,7 +39,7 @@ def is_loopback(host: str) -> bool:
 
 
 def require_tokens(settings: Settings) -> None:
-    if not is_loopback(settings.address[0]) and not (settings.tokens.read or settings.tokens.write):
+    if not is_loopback(settings.address[0]) and not settings.tokens.are_set:
         raise InputError(
             f"Listening on {settings.listen} needs a token. Set tokens.read and tokens.write, such "
             "as `tokens: {read: '${MONITOR_READ_TOKEN}'}`, or listen on 127.0.0.1."
@@ -66,15 +69,15 @@ class Guard:
             await send(message)
 
         app = self._app
-        if scope["type"] == "http" and scope["path"] not in PROBES:
-            writes = scope["method"] not in ("GET", "HEAD")
-            if refusal := _refusal(Headers(scope=scope), writes, self._settings()):
-                ask = {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'} if refusal[0] == 401 else {}
-                app = JSONResponse({"detail": refusal[1]}, refusal[0], ask)
+        is_guarded = scope["type"] == "http" and scope["path"] not in PROBES
+        if is_guarded and (refusal := _refusal(scope, self._settings())):
+            ask = {"WWW-Authenticate": 'Basic realm="Shapley Monitor"'} if refusal[0] == 401 else {}
+            app = JSONResponse({"detail": refusal[1]}, refusal[0], ask)
         await app(scope, counted, with_headers)
 
 
-def _refusal(headers: Headers, writes: bool, settings: Settings) -> tuple[int, str] | None:
+def _refusal(scope: Scope, settings: Settings) -> tuple[int, str] | None:
+    headers, writes = Headers(scope=scope), scope["method"] not in ("GET", "HEAD")
     host = headers.get("host", "")
     public = urlsplit(settings.url).netloc
     tokens = settings.tokens
@@ -84,13 +87,16 @@ def _refusal(headers: Headers, writes: bool, settings: Settings) -> tuple[int, s
     followed_link = not writes and headers.get("sec-fetch-dest") == "document"
     if (origin and origin.partition("://")[2] not in (host, public)) or (foreign and not followed_link):
         return 403, "Requests from other sites are refused."
-    if tokens.read or tokens.write:
+    if tokens.are_set:
         given = _token(headers.get("authorization", ""))
         may_read, may_write = _matches(given, tokens.read), _matches(given, tokens.write)
-        if not (may_read or may_write):
+        may_push = [name for name, token in tokens.push.items() if _matches(given, token)]
+        if not (may_read or may_write or may_push):
             return 401, "Send a token, as `Authorization: Bearer` or as a browser's password."
-        if writes and not may_write:
-            return 403, "This needs the write token."
+        pushed = PUSH_PATH.fullmatch(scope["path"]) if scope["method"] == "POST" else None
+        if not (may_write or (may_read and not writes) or (pushed and pushed[1] in may_push)):
+            limit = " This one only pushes predictions and labels to its own monitor." * bool(may_push)
+            return 403, f"This needs the {'write' if writes else 'read'} token.{limit}"
     # A site can also point its own name at 127.0.0.1, but the Host header then gives it away.
     elif host != public and not is_loopback(host.rpartition(":")[0].strip("[]") or host):
         return 403, "Unknown host name. Use 127.0.0.1, or set public_url."
