@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import fsspec
 import pyarrow as pa
@@ -15,7 +15,9 @@ from fsspec.core import split_protocol
 from pydantic import Field, field_validator
 
 from monitor.contracts import Batch, Location, Request, Source, require
+from monitor.core.data.presets import Preset
 from monitor.core.errors import InputError, describe
+from monitor_plugins.sources.avro import AvroBlocks
 from monitor_plugins.sources.csv_text import CsvText
 from monitor_plugins.sources.delta import DeltaReader
 from monitor_plugins.sources.json_text import JsonText
@@ -30,10 +32,10 @@ FAULTS = (EOFError, zipfile.BadZipFile, UnicodeError, InputError, OSError, pa.Ar
 
 
 class Files(Source, frozen=True):
-    """Parquet, CSV or JSON, which may be compressed; or a Delta table."""
+    """Parquet, CSV, JSON or Avro, which may be compressed; or a Delta table."""
 
     path: Location = Field(description="A file, a folder or a glob; a local path or a URL.")
-    format: Format | None = Field(None, description="Default: from each file's name.")
+    format: Format | Preset | None = Field(None, description="Default: from each file's name.")
     encoding: str = "utf-8"
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
@@ -84,7 +86,8 @@ class Files(Source, frozen=True):
 
     def _content(self, file: File, request: Request) -> Content:
         request = replace(request, columns=[c for c in request.columns if c not in partition_of(file.name)])
-        match self.format or file.format:
+        # A preset says what the records hold, and not how they are stored.
+        match (file.format or "jsonl") if self.format in get_args(Preset) else self.format or file.format:
             case "parquet":
                 return Parquet(file, request)
             case "csv":
@@ -92,7 +95,11 @@ class Files(Source, frozen=True):
                 return Text(file, parser, self.encoding)
             case "jsonl":
                 return Text(file, JsonText(), self.encoding)
-        raise InputError(f"Cannot infer the format of {file.name}. Set `format`: parquet, csv or jsonl.")
+            case "avro":
+                return Text(file, AvroBlocks(file.name, request), encoding=None)
+        raise InputError(
+            f"Cannot infer the format of {file.name}. Set `format`: parquet, csv, jsonl or avro."
+        )
 
     def _problem(self, file: File, error: Exception) -> str | None:
         match error:

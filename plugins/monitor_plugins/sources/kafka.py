@@ -1,21 +1,26 @@
-"""A Kafka topic of JSON objects."""
+"""A Kafka topic of JSON objects or Avro records."""
 
 import logging
-import re
 import time
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from itertools import chain
+from typing import Any, Literal
 
 from pydantic import Field
 
-from monitor.contracts import Batch, Duration, Request, Source, require
-from monitor.core.data.values import parse_records
+from monitor.contracts import Batch, Duration, HttpUrl, Request, Source, require
+from monitor.core.data.presets import Preset
+from monitor.core.data.values import table_of_records
 from monitor.core.errors import InputError
+from monitor.core.secrets import remember
+from monitor_plugins.sources.kafka_values import Decoder, Undecodable
 
 GROUP = "shapley-monitor"
-# Confluent's Schema Registry puts a zero byte and a schema's number before each message.
-SCHEMA_ID = re.compile(rb"\A\x00.{4}(?=\{)", re.DOTALL)
+# So many messages in a row, of which none can be decoded, mean that the topic's format has changed.
+FEW_MESSAGES = 20
+# How far to look for one that can be.
+MAX_UNDECODABLE = 100_000
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +31,9 @@ class Kafka(Source, frozen=True):
     servers: str = Field(description="As `bootstrap.servers`.")
     topic: str
     options: dict[str, Any] = Field({}, repr=False, description="Further librdkafka settings.")
+    format: Preset | Literal["json", "avro"] | None = Field(None, description="Default: from each message.")
+    schema_registry: HttpUrl | None = None
+    registry_options: dict[str, Any] = Field({}, repr=False, description="Further settings of its client.")
     timeout: Duration = timedelta(seconds=20)
 
     def read(self, request: Request) -> Iterator[Batch]:
@@ -36,7 +44,9 @@ class Kafka(Source, frozen=True):
         usual = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 50}
         consumer = kafka.Consumer(settings | usual | self.options | fixed)
         try:
-            yield from self._consume(kafka, consumer, request)
+            yield from _if_any_decodes(
+                self._consume(kafka, consumer, request), has_worked=bool(request.cursor)
+            )
         except kafka.KafkaException as error:
             fault = error.args[0]
             if cure := self._cure(kafka.KafkaError, fault.code()):
@@ -44,6 +54,12 @@ class Kafka(Source, frozen=True):
             raise
         finally:
             consumer.close()
+
+    def _decoder(self) -> Decoder:
+        if not self.schema_registry:
+            return Decoder(None)
+        remember(str(self.registry_options.get("basic.auth.user.info", "")).partition(":")[2])
+        return Decoder({"url": self.schema_registry.get_secret_value()} | self.registry_options)
 
     def _cure(self, codes: Any, code: int) -> str | None:
         group = self.options.get("group.id", GROUP)
@@ -76,7 +92,7 @@ class Kafka(Source, frozen=True):
                 starts.append(kafka.TopicPartition(self.topic, number, start))
                 ends[number] = end
         consumer.assign(starts)
-        heard = time.monotonic()
+        decoder, heard = self._decoder(), time.monotonic()
         while ends:
             values, offsets = [], {}
             for message in consumer.consume(min(request.batch_rows, 20_000), 0.2):
@@ -87,12 +103,43 @@ class Kafka(Source, frozen=True):
                     raise kafka.KafkaException(error)
                 # An end-of-partition event carries the next offset, past any transaction marker.
                 offsets[f"{self.topic}/{number}"] = following = message.offset() + (not error)
-                values.append(b"" if error else SCHEMA_ID.sub(b"", message.value() or b""))
+                values.append(b"" if error else message.value() or b"")
                 if error or following >= ends.get(number, 0):
                     ends.pop(number, None)
             if offsets:
-                rows, malformed = parse_records(values)
-                yield Batch(rows, origin, offsets, malformed=malformed)
+                yield from _decoded(decoder, values, origin, offsets)
                 heard = time.monotonic()
             elif time.monotonic() - heard > patience:
                 raise TimeoutError(f"{origin} gave nothing for {patience:.0f} seconds")
+
+
+def _decoded(decoder: Decoder, values: list[bytes], origin: str, offsets: dict[str, int]) -> Iterator[Batch]:
+    """A batch for each reason why messages cannot be decoded, and then that of the rows and offsets."""
+    records, undecodable = [], dict[str, list[str]]()
+    for value in filter(bytes.strip, values):
+        try:
+            records.append(decoder.decode(value))
+        except Undecodable as reason:
+            undecodable.setdefault(str(reason), []).append(value.decode(errors="backslashreplace"))
+    for why, texts in undecodable.items():
+        yield Batch(None, f"{origin} ({why})", malformed=texts)
+    yield Batch(table_of_records(records) if records else None, origin, offsets)
+
+
+def _if_any_decodes(batches: Iterator[Batch], has_worked: bool) -> Iterator[Batch]:
+    """Holds batches back until one has rows. With none, the settings are the likelier fault."""
+    held, undecodable = [], 0
+    for batch in batches:
+        held.append(batch)
+        undecodable += len(batch.malformed)
+        if batch.rows:
+            yield from chain(held, batches)
+            return
+        if undecodable > MAX_UNDECODABLE:
+            break
+    if undecodable >= (FEW_MESSAGES if has_worked else 1):
+        first = next(batch for batch in held if batch.malformed)
+        raise InputError(
+            f"None of {undecodable:,} messages of {first.origin} can be decoded, so they stay unread."
+        )
+    yield from held

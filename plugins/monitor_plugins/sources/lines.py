@@ -1,4 +1,4 @@
-"""Reads a text file in blocks of whole records, carrying on where the last read stopped."""
+"""Reads a file in blocks of whole records, carrying on where the last read stopped."""
 
 import codecs
 import hashlib
@@ -39,18 +39,20 @@ class Parser(Protocol):
 
 
 class _Stream:
-    """A file as UTF-8, with a checksum of all before `offset`. A character that is cut short is left out."""
+    """A file, with a checksum of all before `offset`. Text is UTF-8, less any character that is cut short."""
 
-    def __init__(self, file: File, encoding: str) -> None:
+    def __init__(self, file: File, encoding: str | None) -> None:
         self.source = file.store.open(file.path, compression=file.compression)
         self.offset = self.checksum = 0
         # Bad bytes pass through, so that the parser can tell which record has them.
-        self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape") if encoding else None
         self._ahead = bytearray()
 
     def peek(self, size: int) -> bytes:
         while len(self._ahead) < size and (block := self.source.read(BLOCK_BYTES)):
-            self._ahead += self._decoder.decode(block).encode(errors="surrogateescape")
+            self._ahead += (
+                self._decoder.decode(block).encode(errors="surrogateescape") if self._decoder else block
+            )
         return bytes(memoryview(self._ahead)[:size])
 
     def skip_to(self, offset: int) -> None:
@@ -61,7 +63,7 @@ class _Stream:
 
 
 class Text:
-    def __init__(self, file: File, parser: Parser, encoding: str) -> None:
+    def __init__(self, file: File, parser: Parser, encoding: str | None) -> None:
         self.file, self._parser, self._encoding = file, parser, encoding
         self._stream: _Stream | None = None
 

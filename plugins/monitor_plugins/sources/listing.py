@@ -10,11 +10,12 @@ from fsspec.utils import infer_compression
 
 from monitor.core.errors import InputError
 
-Format = Literal["parquet", "csv", "jsonl", "delta"]
+Format = Literal["parquet", "csv", "jsonl", "avro", "delta"]
 FORMATS: dict[str, Format] = {
     **dict.fromkeys(["parquet", "pq", "parq"], "parquet"),
     **dict.fromkeys(["csv", "tsv", "txt", "tab"], "csv"),
     **dict.fromkeys(["jsonl", "ndjson", "json"], "jsonl"),
+    "avro": "avro",
 }
 UNFINISHED = (".tmp", ".part", ".partial", ".crc", ".inprogress")
 # What rotation adds to a name: ".1", "-20270101" or ".2027-01-01_12".
