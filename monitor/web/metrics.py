@@ -15,6 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config.settings import Settings
 from monitor.core.incidents import Incident
+from monitor.core.stats.label_caveats import is_unfair
 from monitor.core.stats.pooling import pool
 from monitor.core.stats.window import Window
 from monitor.reports.health import coverage
@@ -39,6 +40,7 @@ METRICS = {
         "Metrics of the newest window with labels; expected ones of the newest window.",
     ),
     "label_coverage_ratio": ("monitor", "Fraction of rows with a label in the newest window that has any."),
+    "labels_biased": ("monitor", "1 if that window's labelled rows differ plainly from its other rows."),
     "incident": (OF_INCIDENT, "Open incidents."),
     "incident_onset_timestamp_seconds": (OF_INCIDENT, "When the incident's first changed window began."),
     "incident_loss_change": (OF_INCIDENT, "What the fault adds to the mean loss."),
@@ -186,6 +188,7 @@ def _figures(name: str, newest: Serving, labelled: Serving, still_open: list[Inc
         if not version:
             yield "label_lag_seconds", (name,), (newest[0][1].end - window.end).total_seconds()
             yield "label_coverage_ratio", (name,), window.labelled / window.rows
+            yield "labels_biased", (name,), is_unfair([part for _, part in labelled])
         yield "loss", (name, *version), window.loss
         yield "base_loss", (name, *version), window.base_loss
         for key in filterfalse(_is_expected, window.metrics):

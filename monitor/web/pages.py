@@ -14,6 +14,7 @@ from monitor.core.errors import NotApplicable, nearest
 from monitor.core.incidents import Incident
 from monitor.core.presentation import by_time, by_value, tables
 from monitor.core.presentation.view import View
+from monitor.core.stats.label_caveats import caveats
 from monitor.reports import records
 from monitor.reports.building import PERIODS_SHOWN, Part, build_part, load_sections, section_names
 from monitor.reports.health import coverage_of
@@ -45,6 +46,7 @@ def _monitor_blocks(view: View, search: str) -> Iterator[Block]:
         yield Text(f"The last poll failed: {view.status.error}")
     if still_open := [incident for incident in view.incidents if not incident.resolved]:
         yield tables.incidents(still_open, view.windowing, "Open incidents")
+    yield from (Text(caveat, note=True) for caveat in caveats(view.after.totals))
     if np.isfinite(trace.loss).any():
         yield by_time.overall_loss(view)
     yield by_time.heat_map(view, search)

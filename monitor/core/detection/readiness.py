@@ -6,14 +6,13 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from monitor.core.data.windowing import Windowing
+from monitor.core.stats.label_caveats import BIASED
 from monitor.core.stats.window import Window
 from monitor.core.status import Judging
 
 # Rows and labels count as "in" at this share of their usual number.
 NEARLY_ALL = 0.9
 USUAL_WINDOWS, PLATEAU = 30, 3
-# The z-score at which labelled rows are plainly no fair sample.
-BIASED = 3.5
 # Many teams load their labels once a week.
 LEAST_PATIENCE = timedelta(days=8)
 

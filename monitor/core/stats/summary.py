@@ -11,6 +11,7 @@ from monitor.core.data.values import distinct
 from monitor.core.stats import distances
 from monitor.core.stats.bins import SLOTS, count_slots
 from monitor.core.stats.calendar import count_changes
+from monitor.core.stats.label_caveats import NO_LABELS, UNFAIR, is_unfair
 from monitor.core.stats.loss_summary import with_labels
 from monitor.core.stats.metrics import METRICS, confusion, per_class
 from monitor.core.stats.rows import Rows
@@ -62,7 +63,9 @@ def summarise(
     if labelled.any():
         window = with_labels(window, rows, labelled, served, slots, series, threshold)
     else:
-        window.notes.append("No labels yet.")
+        window.notes.append(NO_LABELS)
+    if is_unfair([window]):
+        window.notes.append(UNFAIR)
     if more_than_a_few(unusable := int(rows.bad_label.sum()), unusable + window.labelled):
         # Often one whole class, spelt another way. The rest would make every feature look broken.
         window.notes.append(f"Not judged: {unusable:,} labels are unusable.")

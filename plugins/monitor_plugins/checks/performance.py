@@ -1,5 +1,6 @@
 """Limits on performance metrics, and lasting changes in them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
@@ -11,7 +12,9 @@ from monitor.core.detection.level_shifts import LevelShifts
 from monitor.core.detection.noise import Track
 from monitor.core.history import History, gather
 from monitor.core.incidents import Finding
+from monitor.core.stats.label_caveats import UNFAIR, is_unfair
 from monitor.core.stats.metrics import HIGHER_IS_BETTER, MetricName
+from monitor.core.stats.window import Window
 
 
 class Performance(Check, frozen=True):
@@ -22,6 +25,9 @@ class Performance(Check, frozen=True):
     windows: int = Field(2, ge=1, description="Windows in a row that must break a limit.")
     watch: list[MetricName] | None = Field(None, description="Default: AUC, or else RMSE.")
     min_change: float = Field(0.05, gt=0, description="Least change, as a fraction of the usual value.")
+
+    def can_page(self) -> bool:
+        return bool(self.min or self.max)
 
     def evaluate(self, history: History) -> list[Finding]:
         limits = [(name, limit, -1) for name, limit in self.min.items()]
@@ -37,6 +43,7 @@ class Performance(Check, frozen=True):
         def describe(onset: datetime) -> Finding:
             value, since = windows[-1].metrics[metric], history.windowing.show(onset)
             summary = f"{metric} is {value:.4g}, {word} its limit of {limit:g} since {since}."
+            summary += _caveat(windows[-self.windows :])
             return Finding(key, "critical", summary, onset, evidence={"value": value, "limit": limit})
 
         return history.follow(key, windows, broken, describe, self.windows, self.windows)
@@ -54,5 +61,9 @@ class Performance(Check, frozen=True):
             before, after = signs[shift.index] * shift.before, signs[shift.index] * shift.after
             since = history.windowing.show(shift.onset)
             summary = f"{shift.key} went from {show(before)} to {show(after)} since {since}."
-            findings.append(shift.finding("warning", summary))
+            findings.append(shift.finding("warning", summary + _caveat(shifts.windows)))
         return findings
+
+
+def _caveat(windows: Sequence[Window]) -> str:
+    return f" {UNFAIR}" * is_unfair(windows)

@@ -9,6 +9,7 @@ from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart, Table, Text
 from monitor.core.errors import NotApplicable
 from monitor.core.presentation.view import Period, View
+from monitor.core.stats.label_caveats import caveats
 from monitor.core.stats.metrics import Metrics, decision_metrics, roc_counts
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.window import counts, pooled
@@ -29,7 +30,7 @@ class Performance(Section, frozen=True):
         try:
             periods = view.periods(labelled=True)
         except NotApplicable as reason:
-            note = Text(str(reason), note=True)
+            note = Text(" ".join([str(reason), *caveats(after.totals)]), note=True)
             rows = [[name, value] for name, value in expected.items() if value is not None]
             return [note, Table(["metric", "expected without labels"], rows)] if rows else [note]
 
@@ -38,7 +39,7 @@ class Performance(Section, frozen=True):
         rows = [[name, *(metrics[name] for metrics in figures), expected.get(name)] for name in figures[-1]]
         blocks: list[Block] = [
             Table(["metric", *(period.name for period in compared), "expected without labels"], rows),
-            Text(SAMPLED, note=True),
+            Text(" ".join([*caveats(after.totals), SAMPLED]), note=True),
             _calibration(view, periods),
         ]
         if classes := view.series.labels.classes:

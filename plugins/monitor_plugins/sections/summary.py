@@ -8,6 +8,7 @@ from monitor.contracts import Section
 from monitor.core.blocks import Block, Facts, Text, show
 from monitor.core.incidents import Incident
 from monitor.core.presentation.view import View
+from monitor.core.stats.label_caveats import caveats
 from monitor.core.stats.window import pooled
 
 
@@ -25,6 +26,7 @@ class Summary(Section, frozen=True):
         ]
         return [
             Facts([(label, show(value)) for label, value in facts]),
+            *(Text(caveat, note=True) for caveat in caveats(windows)),
             Text(" ".join(_of_incidents(view, pages))),
             Text(" ".join(_of_figures(view))),
         ]
