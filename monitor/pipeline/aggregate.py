@@ -14,6 +14,7 @@ from monitor.core.data.samples import sample_by_id
 from monitor.core.data.tables import ID
 from monitor.core.data.values import stack
 from monitor.core.data.windowing import from_key, from_micros
+from monitor.core.stats.label_caveats import NO_LABELS, NOT_MATURE
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series
 from monitor.core.stats.summary import summarise
@@ -23,7 +24,7 @@ from monitor.runtime.scoring import row_budget
 from monitor.store import chunks, verdicts, windows
 from monitor.store import series as stored
 from monitor.store.chunks import LABELS, Chunk
-from monitor.store.joining import concatenate, current_labels, join
+from monitor.store.joining import IMMATURE, concatenate, current_labels, join, window_label
 from monitor.store.monitor_store import MonitorStore
 
 # Windows are stored together until they hold this many rows, or are this many.
@@ -85,6 +86,10 @@ def _summaries(
         rows = join(loaded, series, settings.columns)
         rows = _within_budget(rows, row_budget(series, settings.explain_rows))
         window = summarise(rows, series, start, end, settings.threshold, group_columns, duplicates)
+        if settings.labels_mature and window_label(current_labels(loaded)) == IMMATURE:
+            window = replace(
+                window, notes=[NOT_MATURE if note == NO_LABELS else note for note in window.notes]
+            )
         duplicates = 0  # They are the window's, so one series holds them.
         summaries.append((series, window, from_micros(rows.time.max())))
     return summaries

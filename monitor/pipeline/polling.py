@@ -17,6 +17,7 @@ from monitor.pipeline.checking import CheckRunner
 from monitor.pipeline.evaluate import evaluate
 from monitor.pipeline.explain import explain
 from monitor.pipeline.ingest.batches import ingest
+from monitor.pipeline.ingest.maturing import mature
 from monitor.pipeline.prune import prune
 from monitor.pipeline.reconcile import reconcile
 from monitor.pipeline.watch import watch_clock
@@ -56,6 +57,7 @@ def poll(
         turn.run("explain", explain, job.models, executor)
         if "labels" in job.sources:
             turn.run("labels", ingest, job.models, "labels", job.sources["labels"])
+        turn.run("mature", mature, settings, "labels" in turn.errors)
         turn.run("aggregate", aggregate, settings, job.group_columns, checks.named("both"), executor.threads)
         if "aggregate" not in turn.errors:  # Windows that are out of date must not be judged.
             turn.run("evaluate", evaluate, checks, job.models)

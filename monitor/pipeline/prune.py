@@ -32,6 +32,8 @@ def prune(store: MonitorStore, settings: MonitorSettings) -> None:
             cut = _window_reaching(begun, keep)
         unfinished = [window for window, _ in chunks.dirty(connection, store.id)]
         unfinished += [size.window for size in chunks.sizes(connection, store.id, series_id=None)]
+        if maturity := monitors.cursor(connection, store.id, "settings").get("maturity"):
+            unfinished.append(maturity["limit"])  # Those from there on have no figures yet.
         old = chunks.windows(connection, store.id, before=min(cut, to_key(newest), *unfinished))
 
     for key in old:
@@ -39,6 +41,8 @@ def prune(store: MonitorStore, settings: MonitorSettings) -> None:
             for chunk in chunks.load(connection, store.id, key, explained=False, kind=chunks.PREDICTIONS):
                 ids.forget(connection, store.id, plain(chunk.rows[ID]))
             chunks.drop_window(connection, store.id, key)
+            if settings.columns.join and key == old[0]:  # Once for all, as it reads every key.
+                ids.unshare(connection, store.id, before=old[-1] + 1)
             monitors.change(connection, store.id, pruned_before=key + 1)
     if old:
         # Rows that belong to no window go by when they arrived.

@@ -77,7 +77,7 @@ def _wait_for_labels(history: History, for_predictions: timedelta) -> timedelta:
         return max(for_predictions, _longest_gap(labelled)) + delay
     # With this many of each, some label should have matched a prediction.
     unmatched = status.early_labels > 100 and sum(window.rows for window in history.windows) > 100
-    return timedelta(0) if unmatched else FIRST_LABELS
+    return timedelta(0) if unmatched and not status.labels_arrived else FIRST_LABELS
 
 
 def _longest_gap(windows: Sequence[Window]) -> timedelta:
