@@ -17,6 +17,7 @@ from monitor.pipeline.polling import poll
 from monitor.pipeline.rebuild import rebuild
 from monitor.runtime.executors import open_executor
 from monitor.runtime.job import Job
+from monitor.runtime.paging import why_no_page
 from monitor.store.database import STORE_DOWN, Database
 from monitor.store.monitor_store import MonitorStore
 
@@ -60,6 +61,9 @@ class Daemon:
 
             for report in settings.reports:
                 load_sections(report.sections, settings.folder)
+        for name, job in jobs.items():
+            if reason := why_no_page(job, settings.routes):
+                log.warning("%s: %s", name, reason)
         self.settings, self.jobs, self.notifiers = settings, jobs, notifiers
 
     def run_once(self) -> None:

@@ -23,6 +23,9 @@ class LossAttribution(StatefulCheck, frozen=True):
         0.005, ge=0, description="Least cost of a broken input, as a part of the loss."
     )
 
+    def can_page(self) -> bool:
+        return True
+
     def update(self, history: History, state: Any) -> list[Incident]:
         return incidents_of(history, state, Options(self.threshold, self.min_loss_change))
 
