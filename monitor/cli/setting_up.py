@@ -50,10 +50,12 @@ def demo(
 
 @app.command()
 def init(
-    data: Annotated[str, typer.Option(help="Logged predictions: a file, a folder or a glob.")],
+    data: Annotated[
+        str, typer.Option(help="Logged predictions: a file, a folder or a glob; or push, kserve or seldon.")
+    ],
     model: Annotated[Path | None, typer.Option(help="The model file; leave out to fit a surrogate.")] = None,
     reference: Annotated[str | None, typer.Option(help="A good period, with labels.")] = None,
-    labels: Annotated[str | None, typer.Option(help="Labels, if they are not in the data.")] = None,
+    labels: Annotated[str | None, typer.Option(help="Labels, if they are not in the data; or push.")] = None,
     label: Annotated[str | None, typer.Option(help="The label's column, if its name is unusual.")] = None,
     pickle: Annotated[
         bool, typer.Option("--pickle", help="Load the model as a pickle, which runs its code.")
@@ -80,12 +82,12 @@ def check(config: Config = None) -> None:
     settings, failed = read_settings(config), False
     from monitor.onboarding.preflight import try_out
 
-    for subject, passed, remark in try_out(settings):
-        if passed:
-            print(f"ok     {subject}: {printable(remark)}")
-        else:
+    for subject, outcome, remark in try_out(settings):
+        if outcome == "failed":
             fail(f"{subject}: {remark}")
             failed = True
+        else:
+            print(f"{outcome:6} {subject}: {printable(remark)}")
     raise typer.Exit(failed)
 
 

@@ -1,108 +1,120 @@
 """Guesses a monitor's settings from its model and a sample of its logs."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from monitor.config.settings import Columns
-from monitor.core.data.inputs import encode
+from monitor.core.data.paths import path_of
+from monitor.core.data.tables import keys_of
 from monitor.core.data.times import NO_TIME, read_times
-from monitor.core.data.values import as_numbers, distinct, is_missing, name_key, spelling_key, with_names
+from monitor.core.data.values import as_numbers, as_text, distinct, is_missing, name_key, spelling_key
 from monitor.core.errors import InputError, listed
-from monitor.core.losses import predict
 from monitor.core.model import Model
-from monitor.runtime.reading import tidy
+from monitor.onboarding.flattening import Flat
+from monitor.onboarding.infer_keys import Keys, guess_keys
+from monitor.onboarding.infer_scores import answers_of, classes_of, find_scores, scores_of
+from monitor.onboarding.names import LABEL_NAMES, OUTPUT_NAMES, PREDICTION_NAMES, TIME_NAMES, all_named, named
+from monitor.onboarding.outputs import follows_from, is_other_score, is_probability, why_no_feature
 
-# Patterns for each column's name, the surest first.
-ID_NAMES = ("id", "uuid|key|(row|request|prediction)_id")
-TIME_NAMES = ("timestamp|time|ts", "date|datetime|.*timestamp.*", ".*_(at|time|date|ts)|(ts|time|date)_.*")
-PREDICTION_NAMES = ("score|prediction", "proba?|probability|y_?(hat|score|proba?)|(.*_)?pred.*")
-LABEL_NAMES = ("label|target", "y|y_true|actual|outcome|truth|class")
-DECISION_NAMES = (".*(pred|deci|output).*",)
-NO_FEATURES = ("decision|(model_)?version",)
-TRIED_ROWS = 200
-POSITIVE_WORDS = ("yes", "y", "positive", "pos")
+POSITIVE_WORDS = ("yes", "y", "positive", "pos", "true", "1")
 
 
 @dataclass(frozen=True)
 class Guess:
     task: str
-    id: str | None
-    time: str
-    time_doubt: str  # why its values cannot be read yet
-    prediction: str | list[str] | None
-    label: str | None
-    nested: str | None  # the column that holds the features as an object
-    window: str
+    id: list[str] = field(default_factory=lambda: ["id"])
+    join: list[str] = field(default_factory=list)
+    time: str = "timestamp"
+    time_doubt: str = ""  # why its values cannot be read yet
+    prediction: list[str] = field(default_factory=list)
+    label: str | None = "label"
+    only_label: str | None = None  # if all are the same
+    window: str = "1d"
     # These are stated only where the model does not know them.
-    features: list[str] | None
-    classes: list[str] | None
-    positive_label: str | None
+    features: list[str] | None = None
+    left_out: list[str] = field(default_factory=list)  # columns that were not taken for features
+    classes: list[str] | None = None
+    positive_label: str | None = None
 
 
-def guess(model: Model | None, log: pa.Table, label_log: pa.Table | None, label: str | None) -> Guess:
+def guess(model: Model | None, flat: Flat, label_log: pa.Table | None, label: str | None) -> Guess:
     """`label_log` is None when the labels are in the log. `label` is their column, if the user said."""
-    nested = next((field.name for field in log.schema if pa.types.is_struct(field.type)), None)
-    if nested and model and set(model.names or ()) & set(log[nested].type.names):
-        log = tidy(log, Columns(features=nested), model.names or ())
-    else:
-        nested = None
+    log, labelled = flat.table, flat.table if label_log is None else label_log
     inputs = {name_key(name) for name in model.names or ()} if model else set()
+    inputs |= set(map(name_key, flat.inputs)) if flat.is_bare else set()
     spare = [name for name in log.column_names if name_key(name) not in inputs]
-    time, times, time_doubt = _find_time(log, spare)
-    answers = _scored_by(model, log, spare)
-    score = answers[0] if len(answers) == 1 else _named(PREDICTION_NAMES, spare)
-    id_ = _named(ID_NAMES, spare)
-    if id_ is None and label_log is not None:
-        id_ = next((name for name in spare if name in label_log.column_names), None)
-    if id_ is None:
-        id_ = next((name for name in spare if name != time and _could_be_ids(log[name])), None)
-
-    labelled = log if label_log is None else label_log
     if label and label not in labelled.column_names:
         raise InputError(f'There is no column "{label}". Found: {listed(labelled.column_names)}.')
-    left = [n for n in labelled.column_names if name_key(n) not in inputs and n not in (id_, time, score)]
-    left = [name for name in left if not _named((*TIME_NAMES, *NO_FEATURES), [name])]
-    label = label or _named(LABEL_NAMES, left)
-    if label is None and model and model.classes:
-        label = _holding(model.classes, labelled, left)
-    if label is None and len(left) == 1 and (inputs or label_log is not None):
-        label = left[0]
+    candidates = [name for name in labelled.column_names if name_key(name) not in inputs]
+    label = label or named(
+        LABEL_NAMES, [name for name in candidates if labelled[name].null_count < len(labelled)]
+    )
+    first_time = _find_time(log, spare)[0]
+    keys = guess_keys(log, spare, label_log, [first_time, *filter(None, [label])])
+    # A forecast's log also has the time that it is for, which is the one that its labels have.
+    time, times, time_doubt = _find_time(log, sorted(spare, key=keys.pairs.__contains__), keys.pairs)
+
+    taken = {time, flat.request_id, *keys.id, *keys.join, *keys.pairs}
+    spare = [name for name in spare if name not in taken]
+    if label is None:
+        left = [name for name in candidates if name not in (*taken, *keys.pairs.values())]
+        label = _find_label(model, labelled, left, is_apart=label_log is not None)
+    spare = [name for name in spare if name != label]
     seen = sorted(value for value in distinct(labelled[label])[0] if not is_missing(value)) if label else []
 
-    task = _task(model, log[score] if score else None, seen)
-    per_class = (answers or _per_class_columns(log, spare)) if task == "multiclass" else []
-    taken = (id_, time, label, score, *per_class)
-    features = [name for name in spare if name not in taken and not _named(NO_FEATURES, [name])]
-    unknown = task != "regression" and not _knows_classes(model, seen)
+    # Only among what the request held, if it is known what that is.
+    offered = [name for name in flat.inputs if name not in (*taken, label)] if flat.inputs else spare
+    unnamed = [name for name in offered if not named((*PREDICTION_NAMES, *OUTPUT_NAMES), [name])]
+    answers = answers_of(model, log, unnamed)
+    task = _task(model, seen)
+    scores = find_scores(
+        log, [n for n in spare if not flat.inputs or n not in flat.inputs], answers, task, seen
+    )
+    task = task or _task_of_scores(log, scores, seen)
+
+    classes = positive = None
+    known = [str(name) for name in model.classes] if model and model.classes else []
+    if task == "multiclass":
+        scores, classes = _classes(log, scores, seen, known, _labels_of(log, labelled, label, keys), answers)
+    elif task == "binary":
+        scores, positive = _positive(
+            log, scores, seen, known, _labels_of(log, labelled, label, keys), answers
+        )
+    features = None
+    if not (model and model.names):
+        offered = [name for name in offered if name not in scores]
+        fits = model and model.width == len(offered)
+        features = offered if flat.is_bare or fits else _features(log, offered, scores)
+    elif flat.is_bare and model.spell is not str:
+        features = flat.inputs
     return Guess(
         task=task,
-        id=id_,
+        id=keys.id,
+        join=keys.join,
         time=time,
         time_doubt=time_doubt,
-        prediction=(per_class or None) if task == "multiclass" else score,
+        prediction=scores,
         label=label,
-        nested=nested,
+        only_label=seen[0] if len(seen) == 1 else None,
         window=_window(times),
-        features=None if inputs else features,
-        classes=seen if unknown and task == "multiclass" else None,
-        positive_label=_positive(seen) if unknown and task == "binary" else None,
+        features=features,
+        left_out=[name for name in offered if name not in features] if features else [],
+        classes=classes,
+        positive_label=positive,
     )
 
 
-def _named(patterns: Sequence[str], names: Sequence[str]) -> str | None:
-    return next((name for p in patterns for name in names if re.fullmatch(p, name_key(name))), None)
-
-
-def _find_time(log: pa.Table, spare: Sequence[str]) -> tuple[str, np.ndarray, str]:
+def _find_time(
+    log: pa.Table, spare: Sequence[str], last: Sequence[str] | dict[str, str] = ()
+) -> tuple[str, np.ndarray, str]:
     """The column, its readable times, and why there are none if that is so."""
-    named = _named(TIME_NAMES, spare) or _named(TIME_NAMES, log.column_names)
+    by_name = all_named(TIME_NAMES, spare) or all_named(TIME_NAMES, log.column_names)
     texts = [name for name in spare if as_numbers(log[name][:100])[1].any()]
-    for name in filter(None, [named, *texts]):
+    for name in sorted([*by_name, *texts], key=last.__contains__):
         try:
             times = read_times(log[name], ZoneInfo("UTC"))[0]
         except InputError as error:
@@ -114,76 +126,120 @@ def _find_time(log: pa.Table, spare: Sequence[str]) -> tuple[str, np.ndarray, st
     )
 
 
-def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> list[str]:
-    """The columns that hold the model's own answers, in the order of its outputs; or none."""
-    if model is None or model.names is None:
-        return []
-    rows = log[:TRIED_ROWS]
-    try:
-        features = model.features(log, [], {}, "")
-        inputs = encode(features, with_names(rows, [f.name for f in features]))
-        answers = predict(model.link, model.output(inputs))
-    except ValueError:  # `monitor check` will say why.
-        return []
-    # A very good classifier is close to its labels too, but those take only two values.
-    columns = {name: values for name in spare if len(np.unique(values := as_numbers(rows[name])[0])) > 2}
-    found = []
-    for answer in answers.T:
-        gaps = {name: np.quantile(np.abs(values - answer), 0.9) for name, values in columns.items()}
-        near = [name for name in gaps if gaps[name] < 0.02 * answer.std()]
-        if not near:
-            return []
-        found.append(min(near, key=gaps.__getitem__))
-    return found
+def _find_label(model: Model | None, table: pa.Table, names: Sequence[str], is_apart: bool) -> str | None:
+    """Where no name says so."""
+    no_labels = all_named((*TIME_NAMES, *PREDICTION_NAMES, *OUTPUT_NAMES, ".*(deci|output).*"), names)
+    left = [name for name in names if name not in no_labels]
+    known = set(map(spelling_key, model.classes or ())) if model else set()
+
+    def values(name: str) -> set[str | float]:
+        return {spelling_key(value) for value in distinct(table[name])[0] if not is_missing(value)}
+
+    fitting = [name for name in left if len(values(name)) > (not is_apart) and values(name) <= known]
+    if len(fitting) == 1 and (is_apart or known != {0, 1}):  # In a log, any flag holds 0 and 1.
+        return fitting[0]
+    if len(left) != 1 or not (is_apart or (model and model.names)):
+        return None
+    return left[0] if not known or len(values(left[0])) <= len(known) else None
 
 
-def _could_be_ids(column: pa.ChunkedArray) -> bool:
-    """Distinct in every row, and no measurement."""
-    values = distinct(column)[0]
-    numbers = as_numbers(column)[0]
-    counts_up = np.isnan(numbers).all() or (np.diff(numbers) >= 1).all()
-    return len(values) == len(column) >= TRIED_ROWS and bool(counts_up)
+def _labels_of(log: pa.Table, labelled: pa.Table, label: str | None, keys: Keys) -> pa.Array | None:
+    """Of the log's rows."""
+    if label is None or not (labelled is log or keys.pairs):
+        return None
+    if labelled is log:
+        return as_text(log[label])
+    ours, theirs = keys_of(log, list(keys.pairs)), keys_of(labelled, list(keys.pairs.values()))
+    return as_text(labelled[label]).take(pc.index_in(ours, theirs))
 
 
-def _holding(classes: Sequence[object], log: pa.Table, names: Sequence[str]) -> str | None:
-    """The one column whose values are the model's classes, and which is not the decision."""
-    known = set(map(spelling_key, classes))
-
-    def fits(name: str) -> bool:
-        values = {spelling_key(value) for value in distinct(log[name])[0] if not is_missing(value)}
-        return len(values) > 1 and values <= known and not _named(DECISION_NAMES, [name])
-
-    fitting = [name for name in names if fits(name)]
-    # Any flag holds 0 and 1.
-    return fitting[0] if len(fitting) == 1 and known != {0, 1} else None
-
-
-def _task(model: Model | None, scores: pa.ChunkedArray | None, seen: Sequence[str]) -> str:
+def _task(model: Model | None, seen: Sequence[str]) -> str | None:
     if model and (model.form is not None or model.classes):
         return model.task
-    if len(seen) == 2:
-        return "binary"
-    if any(isinstance(spelling_key(value), str) for value in seen):
+    return "regression" if any(isinstance(key := spelling_key(v), float) and key % 1 for v in seen) else None
+
+
+def _task_of_scores(log: pa.Table, columns: Sequence[str], seen: Sequence[str]) -> str:
+    scores = scores_of(log, columns) if columns else np.zeros((0, 1))
+    in_words = any(isinstance(spelling_key(value), str) for value in seen)
+    if scores.shape[1] > 1 or (in_words and len(seen) > 2):
         return "multiclass"
-    if seen or scores is None:
-        return "regression"
-    numbers = as_numbers(scores)[0]
-    return "binary" if np.nanmin(numbers) >= 0 and np.nanmax(numbers) <= 1 else "regression"
+    return "binary" if len(seen) == 2 or (len(seen) < 2 and is_probability(scores)) else "regression"
 
 
-def _per_class_columns(log: pa.Table, spare: Sequence[str]) -> list[str]:
-    named = [name for name in spare if re.match(r"(?i)p_|prob|score|pred", name)]
-    numeric = [name for name in named if not as_numbers(log[name])[1].any()]
-    return numeric if len(numeric) > 2 else []
+def _classes(
+    log: pa.Table,
+    scores: list[str],
+    seen: Sequence[str],
+    known: Sequence[str],
+    label: pa.Array | None,
+    answers: np.ndarray | None,
+) -> tuple[list[str], list[str] | None]:
+    """The score's columns, in the model's order if there is one; and the classes, unless it knows them."""
+    if not (known and _keys(seen) <= _keys(known)):
+        return scores, (classes_of(log, scores, seen, label) if scores else list(seen)) or None
+    if len(scores) > 1 and not _agree(scores_of(log, scores), answers):
+        found = classes_of(log, scores, known, label)
+        if sorted(found) == sorted(known):
+            return [scores[found.index(name)] for name in known], None
+    return scores, None
 
 
-def _knows_classes(model: Model | None, seen: Sequence[str]) -> bool:
-    classes = model.classes if model and model.classes else range(max(len(seen), 2))
-    return set(map(spelling_key, seen)) <= set(map(spelling_key, classes))
+def _agree(logged: np.ndarray, answers: np.ndarray | None) -> bool:
+    if answers is None or logged.shape[1] != answers.shape[1]:
+        return False
+    return np.allclose(logged[: len(answers)], answers, atol=0.01)
 
 
-def _positive(seen: Sequence[str]) -> str:
-    return next((value for value in seen if value.lower() in POSITIVE_WORDS), seen[-1])
+def _positive(
+    log: pa.Table,
+    scores: list[str],
+    seen: Sequence[str],
+    known: Sequence[str],
+    label: pa.Array | None,
+    answers: np.ndarray | None,
+) -> tuple[list[str], str | None]:
+    """One column of scores; and the class that it stands for, unless that is the usual one."""
+    usual = list(known) or ["0", "1"]
+    if _keys(seen) <= _keys(usual):
+        classes, positive = usual, usual[1]
+    else:
+        positive = next((value for value in seen if value.lower() in POSITIVE_WORDS), seen[-1])
+        classes = list(seen)
+    if len(scores) == 2:
+        found = classes_of(log, scores, classes, label)
+        scores = [scores[found.index(positive) if positive in found else 1]]
+    elif scores:
+        score = scores_of(log, scores)[:, 0]
+        if classes is usual and _agree(1 - score[:, None], answers):
+            return scores, usual[0]
+        if label is not None and classes is not usual and len(classes) == 2:
+            # Words say little of which is meant; the one with the higher scores is.
+            flags = [
+                np.asarray(pc.equal(label, name).fill_null(False)) & np.isfinite(score) for name in classes
+            ]
+            if all(map(np.any, flags)):
+                positive = classes[int(np.argmax([score[rows].mean() for rows in flags]))]
+    return scores, None if classes is usual else positive
+
+
+def _keys(labels: Sequence[str]) -> set[str | float]:
+    return set(map(spelling_key, labels))
+
+
+def _features(log: pa.Table, offered: Sequence[str], scores: Sequence[str]) -> list[str]:
+    holders = {holder for name in scores for holder in path_of(name).holders}
+    likely = [
+        name
+        for name in offered
+        if not (named((PREDICTION_NAMES[0], *OUTPUT_NAMES), [name]) or holders & set(path_of(name).holders))
+        and not why_no_feature(log[name])
+    ]
+    if not scores:
+        return likely
+    values = scores_of(log, scores)
+    outputs = [n for n in likely if follows_from(values, log[n]) or is_other_score(n, values, log[n])]
+    return [name for name in likely if name not in outputs] or likely
 
 
 def _window(times: np.ndarray) -> str:

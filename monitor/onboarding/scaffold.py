@@ -14,10 +14,14 @@ from monitor.config.loading import build
 from monitor.config.registry import model_context
 from monitor.config.settings import PluginSettings
 from monitor.contracts import Request
+from monitor.core.data.values import stack
 from monitor.core.errors import InputError
 from monitor.core.model import Model
-from monitor.onboarding.infer_settings import guess
+from monitor.onboarding.flattening import Flat, flatten
+from monitor.onboarding.infer_settings import Guess, guess
+from monitor.onboarding.names import ID_NAMES, LABEL_NAMES, PREDICTION_NAMES, TIME_NAMES, all_named
 
+SAMPLE_ROWS, MOST_READ = 20_000, 200_000
 PICKLES = (".pkl", ".pickle", ".joblib")
 MODEL_TYPES = {
     ".json": ["xgboost", "catboost"],
@@ -37,7 +41,11 @@ monitors:
 {% else %}
     # With no model, a surrogate is fitted to the logged predictions.
 {% endif %}
+{% if data.path %}
     predictions: {{ json(data) }}  # a file, a folder or a glob; it may grow
+{% else %}
+    predictions: {{ json(data) }}  # POST them to /api/v1/monitors/{{ name }}/predictions
+{% endif %}
 {% if labels %}
     labels: {{ json(labels) }}  # late, partial or corrected
 {% else %}
@@ -49,23 +57,38 @@ monitors:
     # reference: {type: file, path: good.parquet}  # without it, the first windows are used
 {% endif %}
     columns:
-      id: {{ json(guess.id) }}{{ "" if guess.id else "  # none found: file, row number and time stand in" }}
+      id: {{ names(guess.id) }}{{ "" if guess.id else "  # none found: file, row number and time stand in" }}
+{% if guess.join %}
+      join: {{ names(guess.join) }}  # CHECK: one label serves all the rows that have its values here
+{% endif %}
       time: {{ json(guess.time) }}{{ "  # CHECK: " ~ guess.time_doubt if guess.time_doubt }}
 {% if guess.prediction %}
-      prediction: {{ json(guess.prediction) }}
+      prediction: {{ names(guess.prediction) }}
 {% else %}
-      # prediction: score  # to have the model compared with the log
+      prediction: null  # CHECK: with no logged score, nothing confirms our copy of the model
 {% endif %}
 {% if guess.label %}
       label: {{ json(guess.label) }}
+{% elif labels and guess.task == "binary" %}
+      # label: "not_null(label, '1')"  # CHECK: none found; this and label_default read a list of positives
 {% else %}
       # label: label  # none found
 {% endif %}
-{% if guess.nested %}
-      features: {{ json(guess.nested) }}
+{% if flat.features %}
+      features: {{ json(flat.features) }}
+{% endif %}
+{% if flat.request_id %}
+      request_id: {{ json(flat.request_id) }}  # pairs a request with its response
+{% endif %}
+{% if guess.only_label or (labels and not guess.label and guess.task == "binary") %}
+    # label_default: 0  # CHECK: the labels are all alike. If a row with none has the other, set this
+    # label_deadline: 45d  # and how long a label may take
 {% endif %}
 {% if guess.features %}
     features: {{ json(guess.features) }}  # CHECK: only the model's inputs, in its order; never the label
+{% endif %}
+{% if guess.left_out %}
+    # CHECK: not taken for features: {{ json(guess.left_out) }}
 {% endif %}
 {% if guess.classes %}
     classes: {{ json(guess.classes) }}  # CHECK: in the order of the model's outputs
@@ -97,21 +120,59 @@ def draft(
         remote = "://" in settings[place]
         return settings if remote else settings | {place: os.path.relpath(settings[place], folder)}
 
-    log = _first_rows(data)
-    label_log = _first_rows(labels) if labels else None
-    model_settings, model = _load(model_path, pickle) if model_path else (None, None)
-    guessed = guess(model, log, label_log, label)
-    if model is None and not guessed.prediction:
-        raise InputError(f"With no --model, {data} needs a column of predictions, named such as `score`.")
+    def source(path: str, format: str | None = None) -> dict[str, Any]:
+        if _is_pushed(path):
+            return {"type": "push"} | ({} if path == "push" else {"format": path})
+        return beside({"type": "file", "path": path}) | ({"format": format} if format else {})
 
-    paths = {"data": data, "labels": labels, "reference": reference}
+    model_settings, model = _load(model_path, pickle) if model_path else (None, None)
+    inputs = list(model.names or ()) if model else []
+    label_log = flatten(_first_rows(labels), None, (), False) if labels and not _is_pushed(labels) else None
+    if _is_pushed(data):
+        flat, labels = Flat(pa.table({})), labels or "push"
+        guessed = _with_no_log(model, ["score" if data == "push" else "prediction"])
+    else:
+        log = _first_rows(data)
+        flat = flatten(log, model, inputs)
+        if flat.is_bare and not inputs and reference:
+            flat = flatten(log, model, _names_in(reference, len(flat.inputs), label))
+        guessed = guess(model, flat, label_log and label_log.table, label)
+    if model is None and not guessed.prediction:
+        raise InputError(
+            f"With no --model, {data} needs the model's score, in a column named such as `score`. "
+            "For a classifier that is a probability, of each class if there are more than two."
+        )
+
+    as_json = partial(json.dumps, ensure_ascii=False)
     return jinja2.Template(TEMPLATE, trim_blocks=True).render(
         name=_name(model_path, folder),
         model=model_settings and beside(model_settings),
+        data=source(data, flat.format),
+        labels=labels and source(labels, label_log.format if label_log else None),
+        reference=reference and source(reference),
         guess=guessed,
-        json=partial(json.dumps, ensure_ascii=False),
-        **{name: beside({"type": "file", "path": path}) for name, path in paths.items() if path},
+        flat=flat,
+        json=as_json,
+        names=lambda names: as_json(names[0] if len(names) == 1 else names or None),
     )
+
+
+def _is_pushed(path: str) -> bool:
+    return path in ("push", "kserve", "seldon") and not Path(path).exists()
+
+
+def _with_no_log(model: Model | None, prediction: list[str]) -> Guess:
+    if model is None:
+        raise InputError("With no log to look at, --model is needed to tell the task.")
+    return Guess(model.task, prediction=prediction)
+
+
+def _names_in(reference: str, width: int, label: str | None) -> list[str]:
+    """A flat reference has names for the features that a log lists without any."""
+    names = _first_rows(reference).column_names
+    others = all_named((*ID_NAMES, *TIME_NAMES[:2], *LABEL_NAMES, *PREDICTION_NAMES[:2]), names)
+    names = [name for name in names if name not in (*others, label)]
+    return names if len(names) == width else []
 
 
 def _name(model_path: Path | None, folder: Path) -> str:
@@ -120,16 +181,23 @@ def _name(model_path: Path | None, folder: Path) -> str:
 
 
 def _first_rows(path: str) -> pa.Table:
+    """Of several files, since a platform may write a small one for each minute."""
     source = build("sources", PluginSettings(type="file", path=path), Path.cwd(), path)
+    tables: dict[str, pa.Table] = {}
+    read, problem = 0, None
     try:
-        for batch in source.read(Request(repeated=False)):
-            if batch.problem:
-                raise InputError(batch.problem)
+        for batch in source.read(Request(batch_rows=SAMPLE_ROWS, repeated=False)):
+            problem = problem or batch.problem
             if batch.rows:
-                return batch.rows
+                tables.setdefault(batch.log or batch.origin, batch.rows[:SAMPLE_ROWS])
+                read += len(batch.rows)
+            if read >= MOST_READ or (len(tables) > 1 and sum(map(len, tables.values())) >= SAMPLE_ROWS):
+                break
     except FileNotFoundError as error:
         raise InputError(f"There is no {path}.") from error
-    raise InputError(f"{path} has no rows.")
+    if not tables:
+        raise InputError(problem or f"{path} has no rows.")
+    return stack(tables.values())
 
 
 def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
