@@ -12,7 +12,7 @@ from monitor.config.settings import Columns, MonitorSettings
 from monitor.contracts import Request
 from monitor.core.data.envelopes import FEATURES, HALF, OPENED, PAIR, REQUEST, RESPONSE, Envelope, envelope_of
 from monitor.core.data.inputs import Feature
-from monitor.core.data.nested import COUNT, FAULT, RAW, RECORD, ROW, expand, extract
+from monitor.core.data.nested import COUNT, FAULT, RAW, RECORD, ROW, expand, extract, without_keys
 from monitor.core.data.paths import Path, column_path, is_path, path_of
 from monitor.core.data.tables import ids_of
 from monitor.core.data.values import coalesced, plain, with_names, without
@@ -29,11 +29,12 @@ def request_for(stream: str, settings: MonitorSettings, features: Sequence[Featu
     columns = settings.columns
     numbers = [columns.label] if settings.task == "regression" and (features or stream == "labels") else []
     batch_rows = min(Request.batch_rows, BATCH_CELLS // max(len(features), 1))
+    if stream != "labels" and (columns.features or settings.predictions.has_preset):
+        batch_rows = min(batch_rows, NESTED_BATCH_ROWS)
     if stream == "labels":
         needed = _named(*columns.label_keys, columns.label, columns.label_time)
     elif columns.features:  # The others may be among the features; and a reference may be flat.
         needed = _named(columns.time, columns.features) if stream == "predictions" else []
-        batch_rows = min(batch_rows, NESTED_BATCH_ROWS)
     else:
         needed = [feature.name for feature in features]
         if stream == "predictions":
@@ -100,9 +101,8 @@ class Layout:
         paths = self._paths(table.column_names, envelope)
         kept = _by_name(table)
         is_struct = features in kept and pa.types.is_struct(kept[features].type)
-        if (
-            features and is_struct and list(paths) == [FEATURES] and not self.columns.request_id
-        ):  # Arrow does it quicker.
+        if features and is_struct and list(paths) == [FEATURES] and not self.columns.request_id:
+            # Arrow does it quicker.
             kept = self._beside(pa.table(kept[features].flatten(), kept[features].type.names), kept)
         elif paths or (self.columns.request_id in kept and self.stream == "predictions"):
             read = {name for path in paths.values() for name in path.columns}
@@ -114,7 +114,8 @@ class Layout:
                 kept |= self._halves(table, pa.table(kept))
         entered = [name for path in (*self.names, *self.columns.ignore) for name in path_of(path).holders]
         spent = {features, *(name for name in entered if name not in self.names)}
-        return without(pa.table({name: kept[name] for name in kept if name not in spent}), self._ignored)
+        table = without(pa.table({name: kept[name] for name in kept if name not in spent}), self._ignored)
+        return without_keys(table, self.columns.ignore)
 
     def rows(self, records: pa.Table) -> pa.Table:
         """If they were nested, with RECORD; and with FAULT and RAW for each record that gives none."""
@@ -153,10 +154,12 @@ class Layout:
             return table
         for name in filter(is_path, self.names):
             path = path_of(name)
-            found = _by_name(with_names(table, [path.last]))
-            if path.last in found and not {name, *path.columns} & set(table.column_names):
-                table = table.append_column(name, found[path.last])
-                table = table if path.last in self.names else without(table, [path.last])
+            flat = path.flat_names if name in self.columns.key_columns else [path.last]
+            found = _by_name(with_names(table, flat))
+            last = next(filter(found.__contains__, flat), None)
+            if last and not {name, *path.columns} & set(table.column_names):
+                table = table.append_column(name, found[last])
+                table = table if last in self.names else without(table, [last])
         return table
 
     def _envelope(self, table: pa.Table) -> Envelope | None:
