@@ -12,6 +12,7 @@ from monitor.core.stats import distances
 from monitor.core.stats.bins import SLOTS, count_slots
 from monitor.core.stats.calendar import count_changes
 from monitor.core.stats.label_caveats import NO_LABELS, UNFAIR, is_unfair
+from monitor.core.stats.label_selection import inputs_differ
 from monitor.core.stats.loss_summary import with_labels
 from monitor.core.stats.metrics import METRICS, confusion, per_class
 from monitor.core.stats.rows import Rows
@@ -64,7 +65,7 @@ def summarise(
         window = with_labels(window, rows, labelled, served, slots, series, threshold)
     else:
         window.notes.append(NO_LABELS)
-    if is_unfair([window]):
+    if is_unfair([window]) or inputs_differ(slots, rows.has_label):
         window.notes.append(UNFAIR)
     if more_than_a_few(unusable := int(rows.bad_label.sum()), unusable + window.labelled):
         # Often one whole class, spelt another way. The rest would make every feature look broken.
