@@ -8,13 +8,14 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
 from monitor.config.registry import plugin_class
-from monitor.core.blocks import Table
+from monitor.core.blocks import Table, Text
 from monitor.core.data.durations import format_duration, parse_duration
 from monitor.core.errors import InputError
 from monitor.core.presentation.row_explanation import explanation_blocks
 from monitor.reports.building import section_names
 from monitor.reports.drawing import templates
 from monitor.reports.view_loader import Viewer
+from monitor.runtime.paging import why_no_page
 from monitor.store import windows
 from monitor.web import api, pages
 from monitor.web.lookups import DaemonDep, IncidentDep, Length, OptionalIncidentDep, ViewerDep, viewer_of
@@ -35,10 +36,14 @@ def overview(daemon: DaemonDep) -> str:
 
 
 @router.get("/monitors/{name}")
-def monitor(viewer: ViewerDep, range: str = "", segment: str = "", search: str = "") -> str:
+def monitor(
+    daemon: DaemonDep, viewer: ViewerDep, range: str = "", segment: str = "", search: str = ""
+) -> str:
     if range and range not in RANGES:
         raise HTTPException(422, f"range must be one of {', '.join(RANGES)}.")
     blocks = pages.monitor_page(viewer, parse_duration(range) if range else None, segment, search)
+    if reason := why_no_page(viewer.job, daemon.settings.routes):
+        blocks.insert(0, Text(reason))
     chosen = {"range": range, "segment": segment, "search": search}
     choices = {"ranges": RANGES, "segments": _segments(viewer)}
     return render("monitor.html", **_tabs(viewer), **choices, blocks=blocks, chosen=chosen)

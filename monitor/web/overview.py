@@ -7,6 +7,7 @@ from monitor.core.incidents import SEVERITIES
 from monitor.core.stats.pooling import pool
 from monitor.daemon import Daemon
 from monitor.reports.health import State, coverage, health
+from monitor.runtime.paging import why_no_page
 from monitor.store import incidents, monitors, verdicts, windows
 
 SPARK_WINDOWS = 60
@@ -34,7 +35,7 @@ def cards(daemon: Daemon) -> list[dict[str, Any]]:
                     "name": name,
                     "task": job.settings.task,
                     "health": health(covered, its_incidents, error),
-                    "judging": covered.reason,
+                    "judging": f"{why_no_page(job, daemon.settings.routes) or ''} {covered.reason}".strip(),
                     "error": error,
                     "rows": status.get("rows", 0),
                     "newest_window": job.settings.windowing.show(recent[-1].start) if recent else None,
