@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote, urlencode, urlsplit
@@ -14,11 +15,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from monitor.config.settings import Settings, Tokens
 from monitor.core.errors import InputError
-from monitor.web.sessions import COOKIE, SIGN_IN, SIGN_OUT, role_of_cookie, role_of_token
+from monitor.web.sessions import COOKIE, SIGN_IN, SIGN_OUT, matches, role_of_cookie, role_of_token
 
 MAX_BODY_BYTES = 32 << 20
 TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."
 PROBES = ("/healthz", "/readyz")
+# Not the reference, which says what is normal, and which a service has no need to change.
+PUSH_PATH = re.compile(r"/api/v1/monitors/([^/]+)/(?:predictions|labels)")
 FOR_SIGNING_IN = (SIGN_IN, SIGN_OUT, "/static/dashboard.css", "/static/dashboard.js")
 RESPONSE_HEADERS = {
     # Vega compiles its expressions, hence `unsafe-eval`; no script can come from the page itself.
@@ -37,7 +40,7 @@ def is_loopback(host: str) -> bool:
 
 
 def require_tokens(settings: Settings) -> None:
-    if not is_loopback(settings.address[0]) and not (settings.tokens.read or settings.tokens.write):
+    if not is_loopback(settings.address[0]) and not settings.tokens.are_set:
         raise InputError(
             f"Listening on {settings.listen} needs a token. Set tokens.read and tokens.write, such "
             "as `tokens: {read: '${MONITOR_READ_TOKEN}'}`, or listen on 127.0.0.1."
@@ -80,7 +83,7 @@ def is_page(request: Request) -> bool:
 
 
 def _role(request: Request, tokens: Tokens) -> str | None:
-    if not (tokens.read or tokens.write):
+    if not tokens.are_set:
         return "anyone"
     # A browser may still send the password that it was once given, so signing in comes first.
     signed_in = role_of_cookie(request.cookies.get(COOKIE, ""), tokens)
@@ -100,7 +103,12 @@ def _refusal(request: Request, settings: Settings) -> tuple[int, str] | None:
     # A site can also point its own name at 127.0.0.1, but the Host header then gives it away.
     if role == "anyone" and host != public and not is_loopback(host.rpartition(":")[0].strip("[]") or host):
         return 403, "Unknown host name. Use 127.0.0.1, or set public_url."
-    if path not in FOR_SIGNING_IN:
+    given = _token(headers.get("authorization", ""))
+    may_push = [name for name, token in settings.tokens.push.items() if matches(given, token)]
+    pushed = PUSH_PATH.fullmatch(path) if request.method == "POST" else None
+    if path not in FOR_SIGNING_IN and not (pushed and pushed[1] in may_push):
+        if role is None and may_push:
+            return 403, "This token only pushes predictions and labels to its own monitor."
         if role is None:
             return 401, "Send a token, as `Authorization: Bearer`, or sign in."
         if writes and role == "read":

@@ -8,9 +8,10 @@ from urllib.parse import quote, urlencode
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from monitor.core.blocks import Table
+from monitor.core.blocks import Table, Text
 from monitor.core.presentation import tables
 from monitor.core.presentation.row_explanation import explanation_blocks
+from monitor.runtime.paging import why_no_page
 from monitor.store import incidents
 from monitor.web import api, pages
 from monitor.web.lookups import DaemonDep, IncidentDep, OptionalIncidentDep, ViewerDep, viewer_of
@@ -49,6 +50,8 @@ def _of_monitor(request: Request, viewer: ViewerDep) -> str:
 def monitor(request: Request, viewer: ViewerDep, chosen: SelectionDep, search: str = "") -> str:
     beat, scope = _of_monitor(request, viewer), chosen.scope(viewer.job.settings.windowing, USUAL_RANGE)
     page = pages.monitor_page(viewer, scope, not chosen.has_range, search)
+    if reason := why_no_page(viewer.job, request.app.state.daemon.settings.routes):
+        page.blocks.insert(0, Text(reason))
     values = {"title": viewer.job.name, "page": page, "tab": "", "search": search, "pulse": beat}
     return render(request, "tabbed.html", **frame(viewer, chosen, scope), **values)
 

@@ -43,7 +43,10 @@ def headline(view: View) -> Facts:
 def in_words(view: View) -> list[Block]:
     harm = [one for one in view.incidents if one.severity == "critical" and not one.resolved]
     opening = [f"The model is being hurt, since {view.windowing.show(one.onset)}." for one in harm[:1]]
-    return [Text(" ".join([*opening, *_against_before(view)])), Text(view.judging, note=True)]
+    return [
+        Text(" ".join([*opening, *_against_before(view)])),
+        Text(f"{view.caveats} {view.judging}".strip(), note=True),
+    ]
 
 
 def _earlier(before: Period) -> str:

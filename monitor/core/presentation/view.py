@@ -20,6 +20,7 @@ from monitor.core.losses import one_hot
 from monitor.core.presentation.period import Period
 from monitor.core.presentation.row_explanation import UNITS
 from monitor.core.presentation.trace import Trace
+from monitor.core.stats.label_caveats import caveats
 from monitor.core.stats.metrics import Metrics, classifier_metrics, per_class, regression_metrics
 from monitor.core.stats.rows import Rows
 from monitor.core.stats.series import Series, one_number
@@ -64,6 +65,12 @@ class View:
     def measured(self) -> Period:
         """`after`, or the last such period that has labels."""
         return self.load_measured()
+
+    @property
+    def caveats(self) -> str:
+        """What a reader of the metrics must know about their labels."""
+        earlier = () if self.measured is self.after else self.measured.totals
+        return " ".join(caveats([*earlier, *self.after.totals]))
 
     @property
     def span(self) -> tuple[datetime, datetime]:

@@ -27,4 +27,7 @@ class Breakdown(Section, frozen=True):
             raise NotApplicable(
                 "This needs several versions, or columns under `segments` and no segment chosen."
             )
-        return [*blocks, Text(f"A group with under {MIN_LABELS} labels has no figures.", note=True)]
+        return [
+            *blocks,
+            Text(f"A group with under {MIN_LABELS} labels has no figures. {view.caveats}".strip(), note=True),
+        ]

@@ -26,7 +26,9 @@ class Performance(Section, frozen=True):
         measured, now = view.measured, view.after.figures
         compared = [one for one in (view.before, measured) if one.figures.is_measured]
         if not measured.figures.is_measured:
-            note = Text(f"This needs more labels than the {measured.title} has.", note=True)
+            note = Text(
+                f"This needs more labels than the {measured.title} has. {view.caveats}".strip(), note=True
+            )
             rows = [[name, now.expected(name)] for name in EXPECTED if now.expected(name) is not None]
             return [note, Table(["metric", "expected without labels"], rows)] if rows else [note]
 
@@ -44,7 +46,7 @@ class Performance(Section, frozen=True):
         width = len(columns) - all(row[-1] is None for row in rows)
         blocks: list[Block] = [
             Table(columns[:width], [row[:width] for row in rows]),
-            Text(COUNTED, note=True),
+            Text(f"{view.caveats} {COUNTED}".strip(), note=True),
         ]
         with suppress(NotApplicable):
             blocks.append(_calibration(view, [(one.name, one.labelled) for one in compared]))
