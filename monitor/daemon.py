@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Literal
 
 from monitor.config.loading import build_notifiers
@@ -21,6 +22,8 @@ from monitor.store.database import STORE_DOWN, Database
 from monitor.store.monitor_store import MonitorStore
 
 POLL_THREADS = 8
+# Deliveries overlap, so that a slow notifier holds up its own alone. Each busy notifier takes at most one.
+DELIVERY_THREADS = 64
 # A monitor with a backlog gives up its thread this often, so that the others get their turn.
 TURN_SECONDS = 15
 LONGEST_BACK_OFF = timedelta(seconds=30)
@@ -84,12 +87,16 @@ class Daemon:
         from apscheduler.schedulers.background import BackgroundScheduler
 
         # Messages and reports have threads of their own, so that no backlog can hold them up.
-        pools = {"default": ThreadPoolExecutor(POLL_THREADS), "side": ThreadPoolExecutor(2)}
+        pools = {
+            "default": ThreadPoolExecutor(POLL_THREADS),
+            "side": ThreadPoolExecutor(DELIVERY_THREADS + 1),
+        }
         defaults = {"misfire_grace_time": None, "coalesce": True}
         self._scheduler = BackgroundScheduler(executors=pools, job_defaults=defaults, timezone=UTC)
         self._scheduler.start()
-        for work, seconds in ((self._deliver, DELIVER_SECONDS), (self._make_reports, REPORT_SECONDS)):
-            self._scheduler.add_job(work, "interval", seconds=seconds, executor="side")
+        add = partial(self._scheduler.add_job, trigger="interval", executor="side")
+        add(self._deliver, seconds=DELIVER_SECONDS, max_instances=DELIVERY_THREADS)
+        add(self._make_reports, seconds=REPORT_SECONDS)
         for name in self.jobs:
             self._schedule(name, datetime.now(UTC))
 

@@ -1,6 +1,7 @@
 """From the outbox to the notifiers."""
 
 import logging
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,7 +12,7 @@ from sqlalchemy import Row
 
 from monitor.contracts import Attachment, DeliveryError, Message, Notifier
 from monitor.core.errors import describe
-from monitor.core.incidents import Incident
+from monitor.core.incidents import SEVERITIES, Incident
 from monitor.reports import records
 from monitor.runtime.timeouts import in_background
 from monitor.store import incidents, outbox
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def deliver(db: Database, notifiers: Mapping[str, Notifier], url: str, retry_now: bool = False) -> None:
-    """Send what is due. Each notifier has its own thread, so one that hangs delays no other."""
+    """Send what is due. Each notifier has its own thread. One that another call is using is skipped."""
     with db.read() as connection:
         names = outbox.notifiers_due(connection, None if retry_now else datetime.now(UTC)) & notifiers.keys()
     if names:
@@ -38,12 +39,27 @@ def _deliver_to(db: Database, name: str, notifier: Notifier, url: str, retry_now
             return
         with locked.read() as connection:
             rows = outbox.pending(connection, name)
-        for row in rows:
+        lost = 0.0
+        for row in sorted(rows, key=_urgency):
             if row.due > datetime.now(UTC) and not (retry_now and row.attempts):
                 continue
             message = _about_incident(locked, row, url) if row.incident_id else _about_report(row)
-            if message and not _send(locked, row, notifier, message):
-                break  # It is down; the rest would only wait for their own time-outs.
+            if message is None:
+                continue
+            started = time.monotonic()
+            if _send(locked, row, notifier, message):
+                retry_now = True  # It is up, so what failed need not wait.
+            else:
+                lost += time.monotonic() - started
+            # A failure may be one message's own, so the next is tried, until time-outs show that it is down.
+            if lost >= SEND_SECONDS:
+                break
+
+
+def _urgency(row: Row[Any]) -> tuple[bool, int, int, int]:
+    """An ending follows its opening, a message that keeps failing blocks no other, and pages go first."""
+    severity = row.content["labels"]["severity"] if row.event == "opened" else "info"
+    return row.event == "resolved", row.attempts, -SEVERITIES.index(severity), row.id
 
 
 def _about_report(row: Row[Any]) -> Message:
@@ -117,7 +133,7 @@ def send_now(notifier: Notifier, message: Message) -> None:
 
 
 def _send(db: Database, row: Row[Any], notifier: Notifier, message: Message) -> bool:
-    """Returns False if the notifier seems to be down."""
+    """Returns whether it arrived."""
     try:
         send_now(notifier, message)
     except Exception as error:
@@ -128,7 +144,7 @@ def _send(db: Database, row: Row[Any], notifier: Notifier, message: Message) -> 
         due = None if permanent else datetime.now(UTC) + wait
         with db.write() as connection:
             outbox.change(connection, row.id, due=due, attempts=row.attempts + 1, error=describe(error))
-        return permanent
+        return False
 
     now = datetime.now(UTC)
     due = now + notifier.repeat_every if notifier.repeat_every and row.event == "opened" else None

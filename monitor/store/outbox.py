@@ -39,10 +39,9 @@ def notifiers_due(connection: Connection, by: datetime | None) -> set[str]:
 
 
 def pending(connection: Connection, notifier: str) -> Sequence[Row[Any]]:
-    """Everything with a send still to come, oldest first."""
+    """Everything with a send still to come."""
     query = select(t.outbox).filter_by(notifier=notifier).where(t.outbox.c.due.is_not(None))
-    # Sorted here, or the database would scan all that was ever sent in the order of its key.
-    return sorted(connection.execute(query), key=lambda row: row.id)
+    return connection.execute(query).all()
 
 
 def change(connection: Connection, message: int, **values: Any) -> None:
