@@ -2,13 +2,20 @@
 
 import re
 import tempfile
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import parse_qs, urlencode
 
 from pydantic import Field, SecretStr, field_validator
 
 from monitor.contracts import DeliveryError, Message, Notifier, require
+from monitor_plugins.notifiers.posting import PERMANENT
 
 KINDS = {"critical": "failure", "warning": "warning", "info": "info"}
+# What Apprise's on-call services call the option that ties an alert's end to its start.
+ALERT_KEYS = ("dedup", "entity_id")
 
 
 class Apprise(Notifier, frozen=True):
@@ -24,22 +31,57 @@ class Apprise(Notifier, frozen=True):
         return url
 
     def send(self, message: Message) -> None:
-        apprise, kind = require("apprise", "apprise"), "info"
-        if message.incident:
-            kind = KINDS[message.incident.severity] if message.event == "opened" else "success"
-        with tempfile.TemporaryDirectory() as folder:
-            attach = None
-            if message.attachment:
-                (attach := Path(folder, message.attachment.name)).write_bytes(message.attachment.content)
-            sent = apprise.Apprise(self.url.get_secret_value()).notify(
+        url = self.url.get_secret_value()
+        options = require("apprise", "apprise").Apprise.instantiate(url).template_args
+        key = next((name for name in ALERT_KEYS if name in options), None)
+        if not (key and message.incident):
+            return _notify(url, message)
+        _notify(_for_alert(url, key, message, message.labels), message)
+        # An open alert that is triggered again wakes nobody, so a page is an alert of its own.
+        if message.replaces and key not in _options_in(url):
+            _notify(_for_alert(url, key, message, message.replaces), replace(message, event="resolved"))
+        return None
+
+
+def _for_alert(url: str, key: str, message: Message, labels: Mapping[str, str]) -> str:
+    """The URL that opens or resolves one alert. Options that the user wrote stand."""
+    assert message.incident is not None
+    name = f"{message.incident.monitor}/{message.incident.id}/{labels.get('severity')}"
+    ours = {"action": "map", key: str(uuid.uuid5(uuid.NAMESPACE_URL, name))}
+    added = {option: value for option, value in ours.items() if option not in _options_in(url)}
+    return f"{url}{'&' if '?' in url else '?'}{urlencode(added)}"
+
+
+def _options_in(url: str) -> Mapping[str, list[str]]:
+    return parse_qs(url.partition("?")[2])
+
+
+def _notify(url: str, message: Message) -> None:
+    kind = "info"
+    if message.incident:
+        kind = KINDS[message.incident.severity] if message.event == "opened" else "success"
+    with tempfile.TemporaryDirectory() as folder:
+        attach = None
+        if message.attachment:
+            (attach := Path(folder, message.attachment.name)).write_bytes(message.attachment.content)
+        result = (
+            require("apprise", "apprise")
+            .Apprise(url)
+            .notify(
                 title=" ".join(_inert(message.title).split()),
                 body=f"{_inert(message.text)}\n{message.link}",
                 notify_type=kind,
                 body_format="text",
                 attach=attach and str(attach),
             )
-        if not sent:
-            raise DeliveryError("the service did not take the message")
+        )
+    if result:
+        return
+    # Apprise tells the HTTP status only in its log, whose other words may hold the URL's secrets.
+    status = re.search(r"error=(\d{3})\b", " ".join(entry.message for entry in result.logs()))
+    if status is None:
+        raise DeliveryError("the service did not take the message")
+    raise DeliveryError(f"the service answered {status[1]}", permanent=int(status[1]) in PERMANENT)
 
 
 def _inert(text: str) -> str:
