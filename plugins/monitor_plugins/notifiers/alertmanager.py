@@ -44,12 +44,15 @@ class Alertmanager(Notifier, frozen=True):
             alert["labels"] = self._labels(identity, message.labels)
             alert["annotations"] |= {
                 "onset": incident.onset.isoformat(),
+                "detected": incident.detected.isoformat(),
                 "culprits": json.dumps(incident.to_json()["culprits"], ensure_ascii=False),
                 "link": message.link,
             }
             if incident.acknowledged:
                 alert["annotations"]["acknowledged"] = incident.acknowledged.isoformat()
-            alert["startsAt"] = min(incident.detected, now).isoformat()
+            # Not when it was detected: Alertmanager skips `group_wait` for an alert that started long ago,
+            # and then neither groups nor inhibits it. Of an alert's repeats, it keeps the earliest start.
+            alert["startsAt"] = now.isoformat()
             alert["endsAt"] = (now + GRACE if message.event == "opened" else now).isoformat()
             if message.replaces:  # Severity is a label, so the warning is an alert of its own to end.
                 alerts.append(
