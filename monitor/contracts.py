@@ -5,6 +5,7 @@ Retries, stored state, time-outs and deduplication belong to the daemon.
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import re
 from abc import abstractmethod
@@ -173,7 +174,13 @@ class ModelFile(ModelLoader, frozen=True):
 
         store, path = fsspec.url_to_fs(self.path)
         store.invalidate_cache(path)
-        return str(store.ukey(path)) if store.exists(path) else "absent"
+        try:
+            if not path.startswith(("http://", "https://")):
+                return str(store.ukey(path))
+            # There, `ukey` is a hash of the address. Size and date can both stay as they were.
+            return store.info(path).get("ETag") or hashlib.sha256(store.cat_file(path)).hexdigest()
+        except FileNotFoundError:
+            return "absent"
 
     @abstractmethod
     def parse(self, data: bytes) -> object:
