@@ -18,9 +18,14 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:
-    quoted = [f'"{value}"' for value in values]
+    quoted = [f'"{clipped(str(value), 80)}"' for value in values]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more if quoted else "none"
+
+
+def clipped(text: str, most: int) -> str:
+    """Secrets go first, since one that is cut in two would no longer be recognised."""
+    return text if len(text) <= most else redact(text)[: most - 3] + "..."
 
 
 class NoVerdict(Exception):
@@ -34,7 +39,7 @@ class NotApplicable(Exception):
 def describe(error: BaseException) -> str:
     """One message that is safe to show and to store."""
     if isinstance(error, InputError):
-        return redact(str(error))
+        return clipped(redact(str(error)), 2000)
     # A database error's own text would repeat the statement, and rows with it.
     cause = getattr(error, "orig", None) or error
     return redact(f"{type(cause).__name__}: {' '.join(str(cause).split())}")[:1000]
