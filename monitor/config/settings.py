@@ -136,6 +136,7 @@ class MonitorSettings(Strict, frozen=True):
     classes: list[Label] | None = None
     features: list[str] | None = None
     categories: dict[str, list[Label]] = {}
+    types: dict[str, Literal["number", "category", "boolean", "time", "text", "vector"]] = {}
     feature_groups: dict[str, list[str]] = {}
     loss: str | None = None
     threshold: float = Field(0.5, gt=0, lt=1)

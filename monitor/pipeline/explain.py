@@ -21,6 +21,8 @@ from monitor.store.chunks import PREDICTIONS, Chunk
 from monitor.store.monitor_store import MonitorStore
 
 BATCH_ROWS, BATCH_CELLS = 40_000, 4_000_000
+# A sampled model is slow, and progress shows only between batches.
+SAMPLED_BATCH_ROWS = 2000
 BATCH_SECONDS = 3600
 
 
@@ -74,7 +76,9 @@ def _batches(
     store: MonitorStore, series: Series, budget: int | None
 ) -> Iterator[tuple[list[Chunk], np.ndarray]]:
     """Waiting chunks, gathered into long batches, with flags for the rows to explain."""
-    most = min(BATCH_ROWS, BATCH_CELLS // len(series.names) // series.baseline.outputs)
+    width = sum(feature.width for feature in series.features)
+    most = SAMPLED_BATCH_ROWS if series.card.route == "sampling" else BATCH_ROWS
+    most = min(most, BATCH_CELLS // width // series.baseline.outputs)
     batch: list[Chunk] = []
     flags: list[np.ndarray] = []
     for chunk, chosen in _waiting(store, series, budget):

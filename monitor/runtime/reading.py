@@ -27,7 +27,7 @@ def request_for(stream: str, settings: MonitorSettings, features: Sequence[Featu
         needed = _named(
             columns.id, columns.time, *needed, *columns.predictions, columns.weight, columns.version
         )
-    numbers = [feature.name for feature in features if feature.levels is None]
+    numbers = [feature.name for feature in features if feature.is_numeric]
     if features:
         numbers += _named(*columns.predictions, columns.weight, *numeric_label)
     batch_rows = min(Request.batch_rows, BATCH_CELLS // max(len(features), 1))

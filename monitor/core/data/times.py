@@ -32,7 +32,11 @@ _BESIDE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)|(?<=[+-]\d{4}) (?:[A-Z]{3,5}
 
 
 def read_times(
-    column: Column, zone: ZoneInfo, time_format: str | None = None, order: Order = None
+    column: Column,
+    zone: ZoneInfo,
+    time_format: str | None = None,
+    order: Order = None,
+    any_year: bool = False,
 ) -> tuple[np.ndarray, Order]:
     """Microseconds since 1970 (NO_TIME where unreadable), and which of day and month came first.
 
@@ -50,7 +54,7 @@ def read_times(
         micros = _from_numbers(as_numbers(column)[0], zone)
     else:
         micros, order = _from_text(as_text(column), zone, order)
-    return np.where((micros >= EARLIEST) & (micros < LATEST), micros, NO_TIME), order
+    return np.where(any_year | (micros >= EARLIEST) & (micros < LATEST), micros, NO_TIME), order
 
 
 def _micros(times: pd.Series, zone: ZoneInfo) -> np.ndarray:

@@ -1,31 +1,44 @@
 """Bins fixed on the reference, so that every window's distribution is counted the same way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from monitor.core.data.inputs import Inputs
+from monitor.core.data.summaries import Texts, Vectors
+from monitor.core.stats.distances import sketch, slack, sorted_columns
 
 VALUE_BINS = 22
 # NOVEL holds what the reference never held: a new category, or a number outside its range.
 NOVEL, MISSING = VALUE_BINS, VALUE_BINS + 1
 SLOTS = VALUE_BINS + 2
 QUANTILE_BINS = 16
-ROUNDING = 2 * float(np.finfo(np.float32).eps)
 
 
-def slack(marks: np.ndarray) -> np.ndarray:
-    """How far a number may lie from each mark and still count as it. The last axis is one column's marks.
+@dataclass(frozen=True)
+class Traits:
+    """Of one column in the reference: a text's length and vocabulary, or a vector's norm and direction."""
 
-    Reference and logs often differ in precision, as float32 and its decimal text do. Every copy of a
-    common value would then fall on the other side of its mark.
-    """
-    known = np.where(np.isfinite(marks), marks, np.nan)
-    span = (np.fmax.reduce(known, axis=-1) - np.fmin.reduce(known, axis=-1))[..., None]
-    # Large numbers that lie close together, such as codes and times, stay apart.
-    most = np.where(span > 0, span / 10_000, np.inf)
-    return np.nan_to_num(np.minimum(ROUNDING * np.abs(known), most))
+    column: int
+    sketches: np.ndarray  # by trait; see `core.stats.distances`
+
+    def of(self, inputs: Inputs) -> np.ndarray:
+        return _traits(inputs, self.column)
+
+    def novel(self, inputs: Inputs) -> np.ndarray:
+        """Flags for rows with a trait beyond those of all but the reference's extremes."""
+        traits, quantiles = self.of(inputs), self.sketches[:, 0]
+        return np.any((traits < quantiles[:, 0]) | (traits > quantiles[:, -1]), axis=1)
+
+
+def _traits(inputs: Inputs, column: int) -> np.ndarray:
+    """(rows, traits), NaN for missing values."""
+    summary = inputs.features[column].summary
+    assert isinstance(summary, Texts | Vectors)
+    traits = np.transpose(summary.traits(inputs.originals[column]))
+    return np.where(np.isnan(inputs.matrix[:, column, None]), np.nan, traits)
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Bins:
     listed: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    traits: Sequence[Traits] = ()
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +77,8 @@ class Bins:
             slot[novel] = NOVEL
             slot[np.isnan(column)] = MISSING
             slots[:, index] = slot
+        for traits in self.traits:
+            slots[traits.novel(inputs), traits.column] = NOVEL
         return slots
 
     def names(self, index: int, levels: tuple[object, ...] | None) -> list[str]:
@@ -97,7 +113,17 @@ def fit_bins(reference: Inputs) -> Bins:
             chosen = np.unique(np.quantile(column, quantiles, method="lower"))
             listed[index], low[index], high[index] = False, values[0], values[-1]
         marks[index, : len(chosen)] = chosen
-    return Bins(marks, listed, low, high)
+    traits = [
+        Traits(index, sketch(sorted_columns(_traits(reference, index))))
+        for index, feature in enumerate(reference.features)
+        if feature.kind in ("text", "vector")
+    ]
+    return Bins(marks, listed, low, high, traits)
+
+
+def novel_fraction(reference: Inputs, rows: Inputs, column: int) -> float:
+    """Of the rows, those whose value in one column is unlike any in `reference`."""
+    return float(np.mean(fit_bins(reference.column(column)).assign(rows.column(column)) == NOVEL))
 
 
 def count_slots(slots: np.ndarray) -> np.ndarray:

@@ -4,10 +4,23 @@ import numpy as np
 from scipy.special import rel_entr
 
 from monitor.core.jit import kernel
-from monitor.core.stats.bins import slack
 
 SKETCH_POINTS = 200
 FRACTION_FLOOR = 0.001
+ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+def slack(marks: np.ndarray) -> np.ndarray:
+    """How far a number may lie from each mark and still count as it. The last axis is one column's marks.
+
+    Reference and logs often differ in precision, as float32 and its decimal text do. Every copy of a
+    common value would then fall on the other side of its mark.
+    """
+    known = np.where(np.isfinite(marks), marks, np.nan)
+    span = (np.fmax.reduce(known, axis=-1) - np.fmin.reduce(known, axis=-1))[..., None]
+    # Large numbers that lie close together, such as codes and times, stay apart.
+    most = np.where(span > 0, span / 10_000, np.inf)
+    return np.nan_to_num(np.minimum(ROUNDING * np.abs(known), most))
 
 
 def sorted_columns(matrix: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 from monitor.core.attribution.explained import Baseline
 from monitor.core.data.inputs import Feature
 from monitor.core.data.labels import Labels
-from monitor.core.stats.bins import Bins, count_slots, fit_bins, slack
-from monitor.core.stats.distances import of_numbers, sketch, sorted_columns
+from monitor.core.stats.bins import Bins, count_slots, fit_bins
+from monitor.core.stats.distances import of_numbers, sketch, slack, sorted_columns
 from monitor.core.stats.expectation import Expectation, fit_expectation
 from monitor.core.stats.misfit import errors, usual_errors
 from monitor.core.stats.rows import Rows
@@ -54,10 +54,16 @@ class Card:
     why_sampled: str | None
     fidelity: float | None  # a surrogate's R2 on held-out rows
     reference_rows: int
+    sampling_error: float | None = None  # the standard error of SHAP values, as a fraction of their size
 
     @property
     def exactness(self) -> str:
-        return f"sampled, because {self.why_sampled}" if self.why_sampled else "exact"
+        if not self.why_sampled:
+            return "exact for the surrogate" if self.route == "endpoint" else "exact"
+        error = (
+            "" if self.sampling_error is None else f"; standard error {self.sampling_error:.0%} for one row"
+        )
+        return f"sampled, because {self.why_sampled}{error}"
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Series:
         return ours == theirs and all(
             np.array_equal(sketch, sketches.get(feature.name, sketch), equal_nan=True)
             for feature, sketch in zip(self.features, self.profile.inputs, strict=True)
-            if feature.levels is None
+            if feature.is_numeric
         )
 
 
