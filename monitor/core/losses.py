@@ -34,6 +34,11 @@ class Coupling:
     background: np.ndarray  # (background rows, lanes)
     row: Callable[[np.ndarray], np.ndarray]  # (rows,) -> (rows, lanes)
 
+    def pairs(self, output: np.ndarray) -> np.ndarray:
+        """(rows, background rows)."""
+        # Not a matrix product: BLAS rounds differently for different numbers of rows.
+        return np.einsum("ik,rk->ir", self.row(output), self.background)
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -185,6 +190,14 @@ def to_output(link: Link, prediction: np.ndarray) -> np.ndarray:
         logs = np.log(np.clip(prediction, 1e-7, 1))
         return logs - logs.mean(axis=1, keepdims=True)
     return np.log(np.maximum(prediction, SMALLEST_MEAN)) if link == "log" else prediction
+
+
+def normalised(prediction: np.ndarray) -> np.ndarray:
+    """Several classes' scores, scaled to add up to one. One-against-all models serve them unscaled."""
+    if prediction.shape[1] == 1:
+        return prediction
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return prediction / prediction.sum(axis=1, keepdims=True)
 
 
 def one_hot(label: np.ndarray, classes: int) -> np.ndarray:

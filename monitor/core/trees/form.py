@@ -1,5 +1,6 @@
 """The one form that every library's trees are read into."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -57,6 +58,17 @@ class Ensemble:
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """Raw output for a (rows, columns) matrix of numbers and category codes."""
         return self.offset + sum_leaves(self.nodes, self.columns(rows))
+
+
+def on_tested_columns(form: Sequence[Ensemble]) -> tuple[list[Ensemble], np.ndarray]:
+    """The same trees over a matrix of only the columns that they test, and those columns."""
+    tested = np.unique(np.concatenate([[0], *(trees.nodes.column for trees in form)]))
+    tested = tested[tested != LEAF]
+    narrowed = [copy.copy(trees) for trees in form]
+    for trees in narrowed:
+        column = np.where(trees.nodes.column == LEAF, LEAF, np.searchsorted(tested, trees.nodes.column))
+        trees.nodes = trees.nodes._replace(column=column.astype(np.int32))
+    return narrowed, tested
 
 
 def _flatten(trees: Sequence[Tree], dtype: type[np.floating]) -> Nodes:
