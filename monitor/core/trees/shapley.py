@@ -77,11 +77,14 @@ class TreeShapley:
                     fill(self._lanes, nodes, self._paths, layout, keys, weights, tables)
             self._tables = layout, tables
 
-    def explain(self, rows: np.ndarray, threads: int = 1) -> tuple[np.ndarray, ...]:
+    def explain(
+        self, rows: np.ndarray, threads: int = 1, factors: np.ndarray | None = None
+    ) -> tuple[np.ndarray, ...]:
         """For (rows, columns): the output (rows,), then two float32 (rows, features) arrays.
 
         The first is the mean over the background of each pair's Shapley values. The second is the
-        same mean with each pair weighted as the coupling says.
+        same mean with each pair weighted as the coupling says, or by the given (rows, lanes) `factors`
+        in place of its `row`.
         """
         self._pairs_seen += len(rows) * len(self._background)
         if self._pairs_seen > PAIRS_WORTH_TABLES:
@@ -96,7 +99,8 @@ class TreeShapley:
 
         def explain_block(start: int) -> None:
             block = slice(start, start + step)
-            output[block] = self._explain_block(rows[block], tables, values[:, :, block])
+            given = None if factors is None else factors[block]
+            output[block] = self._explain_block(rows[block], given, tables, values[:, :, block])
 
         starts = range(0, len(rows), step)
         if threads == 1 or len(starts) == 1:
@@ -107,28 +111,32 @@ class TreeShapley:
         return output, values[0].T, values[1].T
 
     def _explain_block(
-        self, rows: np.ndarray, tables: tuple[Layout, np.ndarray] | None, out: np.ndarray
+        self,
+        rows: np.ndarray,
+        given: np.ndarray | None,
+        tables: tuple[Layout, np.ndarray] | None,
+        out: np.ndarray,
     ) -> np.ndarray:
         nodes, columns = self._ensemble.nodes, self._ensemble.columns(rows)
         walked = tables[0].walked if tables else np.ones(len(nodes.column), np.bool_)
         must_walk = walked[nodes.roots[:-1]].any()
         if must_walk:
-            output, factors = self._with_factors(sum_leaves(nodes, columns))
+            output, factors = self._with_factors(sum_leaves(nodes, columns), given)
             out += self._walk(np.ascontiguousarray(columns.T), factors, walked).transpose(0, 2, 1)
         if tables:
             layout, entries = tables
             with self._keys(layout, columns) as keys:
                 if not must_walk:
-                    output, factors = self._with_factors(sum_by_keys(nodes, self._paths, layout, keys))
+                    output, factors = self._with_factors(sum_by_keys(nodes, self._paths, layout, keys), given)
                 looked_up = np.zeros(out.shape, np.float32)
                 sums = aligned_zeros(factors.size)
                 look_up(self._lanes, layout, entries, keys, factors, sums, looked_up)
             out += looked_up
         return output
 
-    def _with_factors(self, leaf_sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _with_factors(self, leaf_sums: np.ndarray, given: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         output = self._ensemble.offset + leaf_sums
-        return output, np.array(self._coupling.row(output), np.float32, order="C")
+        return output, np.array(self._coupling.row(output) if given is None else given, np.float32, order="C")
 
     @contextmanager
     def _keys(self, layout: Layout, columns: np.ndarray) -> Iterator[np.ndarray]:
