@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from monitor.config.settings import MonitorSettings
 from monitor.contracts import Source
+from monitor.core.attribution.readings import JUDGED_ROWS
 from monitor.core.data.inputs import Feature
 from monitor.core.data.samples import sample_by_id
 from monitor.core.data.tables import ID, LABEL, TIME
@@ -95,6 +96,20 @@ def first_windows(
 
         # The last of them may still grow, until a later window has begun.
         return _sample(map(rows_in, chosen)), bool(chosen) and chosen[-1] < everything[-1].window
+
+
+def latest_rows(store: MonitorStore, version: str, series: int | None) -> pa.Table | None:
+    """Some of a series' newest rows, in order of time; or with no series, of those that wait for one."""
+    with store.read() as connection:
+        sizes = chunks.sizes(connection, store.id, series_id=series, version=version)[::-1]
+        enough = np.count_nonzero(np.cumsum([size.rows for size in sizes]) < JUDGED_ROWS) + 1
+        filters = {"kind": chunks.PREDICTIONS, "version": version, "series_id": series}
+        tables = [
+            chunk.rows
+            for size in sizes[:enough]
+            for chunk in chunks.load(connection, store.id, size.window, explained=False, **filters)
+        ]
+    return stack(tables).sort_by(TIME) if tables else None
 
 
 def with_new_features(
