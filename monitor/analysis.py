@@ -18,6 +18,7 @@ from monitor.config.settings import MonitorSettings
 from monitor.contracts import Batch, ModelContext, ModelLoader, Request, Source, Task
 from monitor.core.blocks import Block, Chart
 from monitor.core.data.durations import parse_duration
+from monitor.core.data.inference import stated_categories
 from monitor.core.data.values import match_names, table_of
 from monitor.core.errors import InputError, nearest
 from monitor.core.model import Model
@@ -136,6 +137,8 @@ def analyze(
         ready["model"] = Loaded(model=read)
         task = task or read.task
     values = {"name": "model", "task": task, "window": window, "columns": columns}
+    if read is not None and read.coded:
+        values["categories"] = stated_categories(live if reference is None else reference)
     values |= dict.fromkeys(ready, "given") | settings
     job = Job.from_settings(validate(MonitorSettings, values, Path.cwd(), "analyze"), Path.cwd(), **ready)
 

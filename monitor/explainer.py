@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,14 +12,17 @@ from scipy import sparse
 
 from monitor.config.registry import model_context
 from monitor.contracts import Task
-from monitor.core.attribution.attributor import DEFAULT_DRAWS, Attributor
+from monitor.core.attribution.attributor import FEWEST_DRAWS, Attributor
 from monitor.core.attribution.binding import bind
-from monitor.core.data.inputs import Inputs, dense, encode, require_columns
+from monitor.core.attribution.readings import first_reading
+from monitor.core.data.inference import stated_categories
+from monitor.core.data.inputs import Feature, Inputs, Kind, dense, encode, require_columns
 from monitor.core.data.labels import Labels
-from monitor.core.data.values import array_of, match_names, table_of
+from monitor.core.data.values import array_of, match_names, table_of, with_names
 from monitor.core.errors import InputError
 from monitor.core.jit import usable_cores
 from monitor.core.losses import LossName
+from monitor.runtime.surrogate import fit_control
 
 if TYPE_CHECKING:
     import shap
@@ -45,23 +49,30 @@ class LossExplainer:
         quantile: float = 0.5,
         power: float = 1.5,
         memory_mib: int = 512,
-        draws: int = DEFAULT_DRAWS,
+        draws: int | None = None,
+        types: Mapping[str, Kind] | None = None,
     ) -> None:
-        if draws < 4 or memory_mib < 0 or (threads is not None and threads < 1):
-            raise InputError("draws must be at least 4, threads at least 1, memory_mib at least 0.")
+        if (
+            (draws is not None and draws < FEWEST_DRAWS)
+            or memory_mib < 0
+            or (threads is not None and threads < 1)
+        ):
+            raise InputError("draws must be at least 2, threads at least 1, memory_mib at least 0.")
         self._threads = threads or usable_cores()
         read = model_context(task).adopt(model)
         frame = _as_frame(background, read.names)
         if frame.empty:
             raise InputError("The background has no rows. Give it a sample of normal data.")
-        categories = {
-            str(name): column.cat.categories.tolist()
-            for name, column in frame.items()
-            if isinstance(column.dtype, pd.CategoricalDtype)
-        }
-        table = table_of(frame)
-        self._sparse_is_missing = read.sparse_is_missing
-        self._features = read.features(table, table.column_names, categories, "The background")
+        table, where = table_of(frame), "The background"
+        read, categories = read.on_columns(table, table.column_names), stated_categories(frame)
+        features = read.features(table, table.column_names, categories, where, types)
+        self._features, self._sparse_is_missing = features, read.sparse_is_missing
+        self._encode(background, where)
+        reading = first_reading(read, features, with_names(table, [f.name for f in features]), where)
+        for index in reading.model.coded:
+            if (feature := reading.features[index]).name not in categories:
+                reading = reading.with_feature(index, _as_codes(feature))
+        read, self._features = reading.model, list(reading.features)
         rows = self._encode(background, "The background")
         read, chosen, self._labels = bind(
             read,
@@ -74,7 +85,9 @@ class LossExplainer:
             classes=classes,
             labels_seen=[],
         )
-        self._attributor = Attributor(read, rows, chosen, feature_groups, memory_mib << 20, draws)
+        self._attributor = Attributor(
+            read, rows, chosen, fit_control, feature_groups, memory_mib << 20, draws
+        )
         self.route, self.feature_names = self._attributor.route, self._attributor.names
         if self.route == "sampling":
             why = self._attributor.why_sampled
@@ -88,7 +101,7 @@ class LossExplainer:
         if weight.shape != label.shape or not (np.isfinite(weight) & (weight >= 0)).all():
             raise InputError("sample_weight needs one finite number, zero or more, for each row.")
         if self.route == "sampling":
-            explained, error = self._attributor.sample(inputs, label)
+            explained, error = self._attributor.sample(inputs, label, self._threads)
             error = error * weight[:, None]
         else:
             explained, error = self._attributor.explain(inputs, self._threads), None
@@ -110,7 +123,7 @@ class LossExplainer:
         if sparse.issparse(rows):
             rows = dense(rows, self._sparse_is_missing)
         numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub"
-        if numbers and rows.shape[1:] == (len(names),) and not any(f.levels for f in self._features):
+        if numbers and rows.shape[1:] == (len(names),) and all(f.is_numeric for f in self._features):
             return Inputs(self._features, rows.astype(float), {}, np.zeros(len(names)))
         frame = _as_frame(rows, names)
         frame = frame.set_axis(match_names([str(name) for name in frame.columns], names), axis=1)
@@ -122,8 +135,17 @@ class LossExplainer:
         inputs = encode(self._features, table_of(frame[names]))
         if inputs.unreadable.any():
             name = names[int(np.argmax(inputs.unreadable))]
-            raise InputError(f'{where}: column "{name}" holds text, but the model needs numbers.')
-        return inputs
+            needs = next(feature.kind for feature in self._features if feature.name == name)
+            raise InputError(
+                f'{where}: column "{name}" holds text or other values, but the model needs {needs}s.'
+            )
+        # Unlike a log, a frame tells None from NaN, and so does scikit-learn.
+        originals = {
+            index: np.where(frame[f.name].isna(), frame[f.name].to_numpy(), inputs.logged(index))
+            for index, f in enumerate(self._features)
+            if f.kind == "category" and frame[f.name].dtype == object and frame[f.name].hasnans
+        }
+        return replace(inputs, originals=inputs.originals | originals)
 
     def _encode_labels(self, y: Any, rows: int) -> np.ndarray:
         column = array_of(y if isinstance(y, pd.Series | list) else np.ravel(y))
@@ -151,12 +173,22 @@ class LossExplainer:
         data = inputs.matrix if len(first) == len(owner) else inputs.matrix[:, first]
         if len(first) < len(owner):
             data[:, np.bincount(owner) > 1] = np.nan  # A group has no single value.
-        if any(feature.levels for feature in self._features):
+        if not all(feature.is_numeric for feature in self._features):
             shown = data.astype(object)
             for place in np.flatnonzero(np.bincount(owner) == 1):
-                shown[:, place] = inputs.values(first[place])
+                shown[:, place] = inputs.shown(first[place])
             more["display_data"] = shown
         return shap.Explanation(values, base, data, feature_names=self.feature_names, **more)
+
+
+def _as_codes(feature: Feature) -> Feature:
+    """The libraries take a column that is no pandas categorical as the codes themselves."""
+    if not all(isinstance(level, int) for level in feature.levels or ()):
+        raise InputError(
+            f'The model does not store the categories of "{feature.name}". Give the background that column '
+            "as a pandas categorical, as it was in training."
+        )
+    return Feature(feature.name)
 
 
 def _as_frame(rows: Any, names: Sequence[str] | None) -> pd.DataFrame:

@@ -16,7 +16,6 @@ from monitor.contracts import require
 from monitor.core.attribution.explained import Explained
 from monitor.core.jit import usable_cores
 from monitor.runtime.model_setup import ModelSetup
-from monitor.runtime.scoring import score
 
 MODELS_PER_WORKER = 8
 
@@ -34,7 +33,7 @@ class Threads:
     def submit(self, setup: ModelSetup, table: pa.Table, chosen: np.ndarray) -> Future[Explained]:
         # A thread of its own, so that a small batch never queues behind another monitor's backlog.
         pool = ThreadPoolExecutor(1)
-        future = pool.submit(score, setup.attributor, setup.logged, table, chosen, self.threads)
+        future = pool.submit(setup.scorer.score, table, chosen, self.threads)
         pool.shutdown(wait=False)
         return future
 
@@ -61,7 +60,7 @@ class Dask(Threads):
         client = self._connected()
         with self._lock:
             if setup not in self._sent or self._sent[setup].status != "finished":
-                packed = cloudpickle.dumps((setup.attributor, setup.logged))
+                packed = cloudpickle.dumps(setup.scorer)
                 self._sent[setup] = client.scatter(packed, broadcast=True, hash=False)
             sent = self._sent[setup]
         # Part of the task, not scattered, so that it survives the death of its worker.
@@ -93,8 +92,8 @@ _unpacking = threading.Lock()
 def _explain(packed: bytes, table: pa.Table, chosen: np.ndarray) -> Explained:
     """Runs on a Dask worker."""
     with _unpacking:
-        attributor, logged = _unpacked(packed)
-    return score(attributor, logged, table, chosen, threads=1)
+        scorer = _unpacked(packed)
+    return scorer.score(table, chosen, threads=1)
 
 
 @lru_cache(MODELS_PER_WORKER)

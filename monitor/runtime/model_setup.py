@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -17,16 +17,19 @@ from monitor.contracts import ModelLoader, Task
 from monitor.core.attribution.attributor import Attributor
 from monitor.core.attribution.binding import bind
 from monitor.core.attribution.explained import UNEXPLAINED
+from monitor.core.attribution.readings import Reading, first_reading, settle
+from monitor.core.data.inference import with_directions
 from monitor.core.data.inputs import Feature, Inputs, encode, require_columns, require_types
 from monitor.core.data.labels import Labels
 from monitor.core.data.samples import sample, shuffled
+from monitor.core.data.summaries import DAY_MICROS
 from monitor.core.data.tables import ID, LABEL, TIME, logged_predictions
 from monitor.core.data.times import NO_TIME
 from monitor.core.data.values import distinct, with_names
 from monitor.core.data.windowing import DAY, from_key
 from monitor.core.errors import InputError
 from monitor.core.jit import usable_cores
-from monitor.core.losses import predict
+from monitor.core.losses import predict, to_output
 from monitor.core.model import Model
 from monitor.core.stats.calendar import count_changes, is_calendar
 from monitor.core.stats.metrics import per_class
@@ -35,12 +38,14 @@ from monitor.core.stats.series import Card, Series, fit_profile, one_number, sam
 from monitor.core.stats.summary import summarise
 from monitor.core.stats.window import MIN_ROWS, Window
 from monitor.core.stats.witnesses import WITNESSED, Witnesses, fit_witnesses
-from monitor.runtime.scoring import SAMPLED_ROWS, score
+from monitor.runtime.endpoint import ANSWERS, answers_in, positive_side
+from monitor.runtime.scoring import SAMPLED_ROWS, Scorer, as_served, scored_or_nan
+from monitor.runtime.surrogate import fit_control, fit_surrogate
 from monitor.store.joining import rows_of
 from monitor.store.series import Sample
 
-DAY_MICROS = 86_400_000_000
 REFERENCE_WINDOWS, MIN_TIMES = 60, 6
+ERROR_ROWS = 50
 # The settings that give a series' figures their meaning.
 DEFINING = {"task", "loss", "quantile", "power", "positive_label", "classes", "feature_groups"}
 DEFINING |= {"background_rows", "threshold"}
@@ -56,25 +61,42 @@ class ModelSetup:
     # For a surrogate: the columns with the logged prediction, which is then the model's output.
     logged: tuple[str, ...]
     labels: Labels
+    endpoint: Model | None  # that the surrogate stands in for
     fingerprint: str  # of the settings and the reference
     reference: pa.Table
     settings: MonitorSettings
     group_columns: Sequence[str]
     fidelity: float | None
-    model: Model | None  # held, so that other monitors find it among the shared ones
+    model: Model | None = None  # held, so that other monitors find it among the shared ones
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.attributor, self.logged, self.endpoint)
 
     @cached_property
     def new_series(self) -> tuple[Series, Sample]:
         """Explains the whole reference, so it is asked for only when no stored series fits."""
         attributor, table, sampled = self.attributor, self.reference, self.attributor.route == "sampling"
         chosen = sample(len(table), 2 * SAMPLED_ROWS if sampled else len(table))
-        explained = score(attributor, self.logged, table, chosen, usable_cores())
+        log.info("%s: explaining %s rows of the reference.", self.settings.name, f"{chosen.sum():,}")
+        if self.endpoint is None:
+            explained = self.scorer.score(table, chosen, usable_cores())
+        else:
+            explained = self.scorer.explain(encode(attributor.features, table), chosen, usable_cores())
+            explained = as_served(explained, to_output(self.endpoint.link, answers_in(table)))
         rows = rows_of(table, explained, attributor.features, self.labels, self.settings.columns)
         rows = replace(rows, logged=None)  # An earlier model may have served them.
-        why = attributor.why_sampled if sampled else None
-        card = Card(attributor.model.description, attributor.route, why, self.fidelity, len(table))
-        names = [*attributor.names, *([UNEXPLAINED] if self.logged else [])]
-        baseline = replace(attributor.baseline, surrogate=bool(self.logged))
+        surrogate = self.fidelity is not None
+        route = "endpoint" if self.endpoint else attributor.route
+        card = Card(attributor.model.description, route, None, self.fidelity, len(table))
+        if sampled:
+            some, error = attributor.sample(rows.inputs[rows.has_shap][:ERROR_ROWS])
+            relative = float(
+                np.sqrt(np.mean(error**2) / max(np.mean(some.shap**2) * some.shap.shape[2], 1e-30))
+            )
+            card = replace(card, why_sampled=attributor.why_sampled, sampling_error=relative)
+        names = [*attributor.names, *([UNEXPLAINED] if surrogate else [])]
+        baseline = replace(attributor.baseline, surrogate=surrogate)
         profile, owner = fit_profile(rows, baseline), attributor.feature_of_column
         series = Series(attributor.features, names, owner, self.labels, baseline, profile, card)
         rows_by_time = _in_order_of_time(rows)
@@ -141,40 +163,68 @@ def _shared(key: Hashable, make: Callable[[], Item]) -> Item:
 
 def features_of(model: Model | None, table: pa.Table, settings: MonitorSettings, where: str) -> list[Feature]:
     """The input columns, checked against `table`."""
-    spare = {*settings.columns.reserved, ID, TIME, LABEL}
-    offered = settings.features or [name for name in table.column_names if name not in spare]
+    offered = _offered(table, settings)
     if not offered and (model is None or model.names is None):
         raise InputError(f"{where} has no feature columns.")
     if model is None:  # A stand-in that knows nothing, so that all is inferred.
         model = Model("identity", lambda inputs: inputs.matrix)
-    features = model.features(table, offered, settings.categories, where)
+    features = model.features(
+        table, offered, settings.categories, where, settings.types, settings.timezone.key
+    )
     table = with_names(table, [f.name for f in features])
     require_types(encode(features, table), table, where)
     return features
 
 
+def _offered(table: pa.Table, settings: MonitorSettings) -> list[str]:
+    spare = {*settings.columns.reserved, ID, TIME, LABEL, ANSWERS}
+    return settings.features or [name for name in table.column_names if name not in spare]
+
+
+def read_model(
+    model: Model,
+    reference: pa.Table,
+    settings: MonitorSettings,
+    where: str,
+    logs: Iterator[pa.Table],
+    earlier: Sequence[Feature] = (),
+) -> Reading:
+    """As the predictions in one of the `logs` show it to have been served."""
+    model = model.on_columns(reference, _offered(reference, settings))
+    features = features_of(model, reference, settings, where)
+    reference = with_names(reference, [feature.name for feature in features])
+    reading = first_reading(model, features, reference, where)
+    return settle(reading, reference, settings.categories, logs, settings.columns.predictions, earlier)
+
+
 def set_up(
     settings: MonitorSettings,
     group_columns: Sequence[str],
-    model: Model | None,
+    loaded: Model | None,
+    reading: Reading | None,
     reference: pa.Table,
     where: str,
     logs: pa.Table | None = None,
 ) -> ModelSetup:
-    """With no `model`, a surrogate is fitted to the predictions in `logs`, or else in the reference."""
-    features = features_of(model, reference, settings, where)
+    """With no model `loaded`, a surrogate is fitted to the predictions in `logs`, or else the reference."""
+    features = reading.features if reading else features_of(None, reference, settings, where)
     names = [feature.name for feature in features]
     reference = with_names(reference, names)
-    inputs = encode(features, reference)
+    cells = np.nan_to_num(encode(features, reference).identities(), nan=0.5)
     digest = hashlib.sha256(settings.model_dump_json(include=DEFINING).encode())
-    digest.update(repr(names).encode() + np.nan_to_num(inputs.matrix, nan=0.5).astype("<f4").tobytes())
-    fingerprint = digest.hexdigest()
-    make = partial(_set_up, settings, group_columns, model, reference, inputs, fingerprint, where, logs)
-    if model is None:
+    digest.update(repr(names).encode() + cells.astype("<f4").tobytes())
+    fingerprint, model = digest.hexdigest(), reading.model if reading else None
+
+    def make() -> ModelSetup:
+        inputs = encode(with_directions(features, reference), reference)
+        setup = _set_up(settings, group_columns, model, reference, inputs, fingerprint, where, logs)
+        return replace(setup, model=loaded)
+
+    if model is None or model.remote:
         return make()
     digest.update(repr([reference[LABEL].to_pylist(), settings.columns, list(group_columns)]).encode())
-    digest.update(np.asarray(reference[TIME]).tobytes())
-    return _shared((id(model), digest.digest(), settings.windowing, settings.memory_mib), make)
+    digest.update(np.asarray(reference[TIME]).tobytes() + repr([features, model.description]).encode())
+    return _shared((id(loaded), digest.digest(), settings.windowing, settings.memory_mib), make)
 
 
 def _set_up(
@@ -187,8 +237,12 @@ def _set_up(
     where: str,
     logs: pa.Table | None,
 ) -> ModelSetup:
-    model, fidelity = loaded, None
-    logged = tuple(settings.columns.predictions) if model is None else ()
+    model, fidelity, endpoint = loaded, None, None
+    if model and model.remote and ANSWERS in reference.column_names:
+        endpoint = positive_side(model, reference, settings)
+        model, fidelity = fit_surrogate(inputs, answers_in(reference), settings.task)
+        model = replace(model, description=f"{endpoint.description}, explained through a surrogate")
+    logged = tuple(settings.columns.predictions) if model is None or endpoint else ()
     if model is None:
         logs = reference if logs is None else logs
         model, fidelity = _surrogate(settings, logs, encode(inputs.features, logs), where)
@@ -205,23 +259,25 @@ def _set_up(
     options = settings.model_dump(include=DEFINING - {"feature_groups", "background_rows", "threshold"})
     oriented, loss, labels = bind(model, background, labels_seen=distinct(reference[LABEL])[0], **options)
     # A surrogate follows the logged score, which is of the positive class already.
-    model = oriented if loaded else model
+    model = oriented if fidelity is None else model
     label, unknown = labels.encode(reference[LABEL])
     if unknown.sum() > np.count_nonzero(~np.isnan(label)):
         raise labels.refusal(reference[LABEL], where)
-    attributor = Attributor(model, background, loss, settings.feature_groups, settings.memory_mib << 20)
+    attributor = Attributor(
+        model, background, loss, fit_control, settings.feature_groups, settings.memory_mib << 20
+    )
     if attributor.route == "sampling":
         log.warning(
             "%s: contributions are sampled, not exact, because %s.", settings.name, attributor.why_sampled
         )
-    return ModelSetup(attributor, logged, labels, fingerprint, reference, settings, groups, fidelity, loaded)
+    return ModelSetup(
+        attributor, logged, labels, endpoint, fingerprint, reference, settings, groups, fidelity
+    )
 
 
 def _surrogate(
     settings: MonitorSettings, reference: pa.Table, inputs: Inputs, where: str
 ) -> tuple[Model, float]:
-    from monitor.runtime.surrogate import fit_surrogate  # scikit-learn is slow to import.
-
     logged = settings.columns.predictions
     require_columns(reference.column_names, logged, where)
     outputs = len(settings.classes or logged) if settings.task == "multiclass" else 1
@@ -235,10 +291,4 @@ def _surrogate(
 def _background(model: Model, inputs: Inputs, rows: int) -> Inputs:
     """A seeded sample of the reference, without any rows that the model cannot score."""
     drawn = inputs[sample(len(inputs), rows)]
-    complete = np.isfinite(drawn.known()).all(axis=1)
-    try:
-        return drawn[np.isfinite(model.output(drawn)).all(axis=1)]
-    except ValueError:
-        if complete.all() or not complete.any():
-            raise
-        return drawn[complete]
+    return drawn[np.isfinite(scored_or_nan(model, drawn)).all(axis=1)]

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +14,17 @@ from monitor.config.loading import build
 from monitor.config.settings import VERSION, MonitorSettings, PluginSettings
 from monitor.contracts import ModelLoader, Source
 from monitor.core.attribution.attributor import Attributor
+from monitor.core.attribution.readings import Reading
 from monitor.core.data.inputs import Feature
+from monitor.core.data.values import with_names, without
 from monitor.core.errors import InputError, NotApplicable, describe
 from monitor.core.history import memory
 from monitor.core.model import Model
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import MIN_ROWS
-from monitor.runtime.model_setup import ModelSetup, load_model, same_outputs, set_up
-from monitor.runtime.reference import first_windows, read_reference, with_new_features
+from monitor.runtime.endpoint import ANSWERS, with_answers
+from monitor.runtime.model_setup import ModelSetup, load_model, read_model, same_outputs, set_up
+from monitor.runtime.reference import first_windows, latest_rows, read_reference, with_new_features
 from monitor.store import chunks, incidents
 from monitor.store import series as stored
 from monitor.store.monitor_store import MonitorStore
@@ -35,6 +38,7 @@ class Loaded(NamedTuple):
     revision: str
     setup: ModelSetup
     series: Series
+    settled: bool  # False while the logged predictions may yet show that it was served another way
 
 
 @dataclass(eq=False)
@@ -65,19 +69,22 @@ class Models:
                 self.serving(store, version)
 
     def serving(self, store: MonitorStore, version: str) -> Loaded | None:
-        """The model for a version's new rows. None while there is no reference, nor a row to make one."""
+        """The model for a version's new rows. None until there are the rows that it takes to set it up."""
         loader = self.loader_for(version)
         revision = loader.revision() if loader else ""
         current = self.loaded.get(version)
         if current and current.revision == revision and not self._outgrown(store, current.series):
-            return current
-        model = self.last_loaded = load_model(loader, revision, self.settings.task) if loader else None
+            if current.settled or latest_rows(store, version, None) is None:
+                return current
+            model = current.setup.model
+        else:
+            model = self.last_loaded = load_model(loader, revision, self.settings.task) if loader else None
         if not (found := self._set_up(store, model, version)):
             return None
-        setup, final = found
+        setup, final, settled = found
         series = self._series(store, setup, version, final)
         self.loaded = dict(list(self.loaded.items())[1 - MAX_LOADED_VERSIONS :])
-        self.loaded[version] = Loaded(revision, setup, series)
+        self.loaded[version] = Loaded(revision, setup, series, settled)
         return self.loaded[version]
 
     def of_series(self, store: MonitorStore, series: Series) -> Attributor:
@@ -85,8 +92,8 @@ class Models:
         current = self.loaded.get(series.version)
         if current and current.series.id == series.id:
             return current.setup.attributor
-        attributor = self.earlier.get(series.id) or self.beside(
-            store, series, self.loader_for(series.version)
+        attributor = self.earlier.get(series.id) or self._on_reference(
+            store, series, self.loader_for(series.version), served=True
         )
         if not same_outputs(attributor.baseline.background, series.baseline.background):
             raise NotApplicable("This needs the model that served these rows, which has been replaced.")
@@ -95,11 +102,25 @@ class Models:
 
     def beside(self, store: MonitorStore, series: Series, loader: ModelLoader | None) -> Attributor:
         """Any model, on a stored series' reference."""
+        return self._on_reference(store, series, loader, served=False)
+
+    def _on_reference(
+        self, store: MonitorStore, series: Series, loader: ModelLoader | None, served: bool
+    ) -> Attributor:
+        """`served` says that this should be the series' own model, which its rows then confirm."""
         model = load_model(loader, loader.revision(), self.settings.task) if loader else None
         with store.read() as connection:
             reference = stored.reference_rows(connection, series.id)
+        where, reading = "The reference", None
+        if model and served:
+            rows = filter(None, [latest_rows(store, series.version, series.id), reference])
+            reading = read_model(model, reference, self.settings, where, rows, series.features)
+        elif model:
+            reference = without(reference, [ANSWERS])
+            reading = read_model(model, reference, self.settings, where, iter(()))
+            reading.require_order()
         logs = self._logs(store, series.version)[0] if model is None else None
-        return set_up(self.settings, self.group_columns, model, reference, "The reference", logs).attributor
+        return set_up(self.settings, self.group_columns, model, reading, reference, where, logs).attributor
 
     def loader_for(self, version: str) -> ModelLoader | None:
         template = self.settings.model
@@ -114,15 +135,46 @@ class Models:
 
     def _set_up(
         self, store: MonitorStore, model: Model | None, version: str
-    ) -> tuple[ModelSetup, bool] | None:
-        """And whether it is final. None while there are no rows to set it up on."""
+    ) -> tuple[ModelSetup, bool, bool] | None:
+        """And whether it is final, and settled. None while there are no rows to set it up on."""
         table, final = self._reference(store, model, version)
         logs, logs_final = self._logs(store, version)
         if table is None or (model is None and len(table if logs is None else logs) < MIN_ROWS):
             return None
         table = with_new_features(store, table, [feature.name for feature in _named_features(model)], version)
         where = "The reference" if self.reference else "The first windows"
-        return set_up(self.settings, self.group_columns, model, table, where, logs), final and logs_final
+        reading = self._reading(store, model, table, version, where) if model else None
+        settled = not reading or reading.settled or not self.settings.columns.predictions
+        if not settled and latest_rows(store, version, None) is None:
+            return None  # The first rows that it serves will tell.
+        if reading:
+            reading.require_order()
+        if reading and reading.model.remote:
+            with store.read() as connection:
+                newest = stored.ids(connection, store.id, version=version)[:1]
+                copy = stored.reference_rows(connection, newest[0]) if newest else None
+            table = with_names(table, [feature.name for feature in reading.features])
+            table = with_answers(reading, table, copy, self.settings)
+        setup = set_up(self.settings, self.group_columns, model, reading, table, where, logs)
+        return setup, final and logs_final, settled
+
+    def _reading(
+        self, store: MonitorStore, model: Model, reference: pa.Table, version: str, where: str
+    ) -> Reading:
+        with store.read() as connection:
+            newest = [
+                store.series(connection, at) for at in stored.ids(connection, store.id, version=version)[:1]
+            ]
+
+        def logs() -> Iterator[pa.Table]:
+            """The reference comes last, and not alone, since it may have been scored another way."""
+            served = (latest_rows(store, version, at) for at in (None, *(series.id for series in newest)))
+            if tables := list(filter(None, served)):
+                yield from (*tables, reference)
+
+        return read_model(
+            model, reference, self.settings, where, logs(), newest[0].features if newest else ()
+        )
 
     def _reference(
         self, store: MonitorStore, model: Model | None, version: str

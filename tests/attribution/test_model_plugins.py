@@ -107,7 +107,7 @@ def as_http(folder, receiver):
         200,
         {"predictions": predict(pd.DataFrame(json.loads(body)["instances"])).tolist()},
     )
-    return {"type": "http", "url": receiver.url, "batch_rows": 50_000}, predict
+    return {"type": "http", "url": receiver.url, "batch_rows": 50_000, "explain": "sampling"}, predict
 
 
 def as_mlflow_trees(folder, receiver):

@@ -1,13 +1,21 @@
 """What is known of a row before its label comes, and how the label completes it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from monitor.core.data.inputs import take_rows
 from monitor.core.losses import Loss
 
 UNEXPLAINED = "(unexplained)"
+SPOT_CHECK_EVERY = 5
+
+
+def spot_checked(ids: Any) -> np.ndarray:
+    """Flags for the rows whose logged prediction is compared with an endpoint's answer."""
+    return pd.util.hash_array(np.asarray(ids), categorize=False) % SPOT_CHECK_EVERY == 0
 
 
 @dataclass(frozen=True)

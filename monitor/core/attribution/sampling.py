@@ -1,10 +1,11 @@
-"""Shapley values of any model, from antithetic permutations scored in large batches.
+"""Shapley values of any model, from random permutations scored in large batches.
 
 Reference: Mitchell et al. 2022, "Sampling permutations for Shapley value estimation", JMLR 23.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,92 +16,103 @@ from monitor.core.losses import Coupling
 
 CELLS_PER_CALL = 4_000_000
 ROWS_PER_CALL = 100_000
+PILOT_ROWS, PILOT_DRAWS = 50, 8
+# A mean of draws that lies this many standard errors from zero is taken at its word, as after a fault.
+EVIDENT = 2
+
+
+def rows_per_call(inputs: Inputs) -> int:
+    return max(1, min(ROWS_PER_CALL, CELLS_PER_CALL // sum(feature.width for feature in inputs.features)))
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """A *draw* is one background row, with one order of the features and its reverse."""
+    """Of a model's *residual*: its output less its control's.
+
+    A *draw* is one background row, with one order of the features. A residual is rough, so its draws are far
+    larger than its Shapley values. Their mean is therefore shrunk towards zero, by empirical Bayes.
+    """
 
     score: Callable[[Inputs], np.ndarray]
+    control: Callable[[Inputs], np.ndarray]
     background: Inputs
-    background_output: np.ndarray
+    background_residual: np.ndarray
+    pilot: Inputs  # rows that the control was not fitted to
     feature_of_column: np.ndarray
     coupling: Coupling
     draws: int
 
-    def blocks(self, inputs: Inputs) -> Iterator[tuple[slice, Explained]]:
-        """For each block of rows, its draws as `draws` consecutive rows. Every draw adds up."""
-        per_row = 2 * self.draws * (self.feature_of_column.max() + 1)
-        most = min(ROWS_PER_CALL, CELLS_PER_CALL // len(inputs.features))
-        step = max(1, most // per_row)
-        for start in range(0, len(inputs), step):
-            block = slice(start, start + step)
-            yield block, self._draw(inputs[block], most)
+    def explain(self, inputs: Inputs) -> tuple[Explained, np.ndarray]:
+        """The model's output with its residual's values, and the standard errors of `shap`."""
+        shape = len(inputs), self.feature_of_column.max() + 1, self.background_residual.shape[1]
+        output, coupled = np.empty((shape[0], shape[2])), np.empty(shape[:2], np.float32)
+        shap, error = np.empty((2, *shape), np.float32)
+        step = max(1, rows_per_call(inputs) // max(self.draws * shape[1], len(self.background) // 10))
+        for block in (slice(start, start + step) for start in range(0, len(inputs), step)):
+            output[block], shap[block], coupled[block], error[block] = self._estimate(inputs[block])
+        return Explained(output, shap, coupled), error
 
-    def _draw(self, inputs: Inputs, most: int) -> Explained:
-        features, outputs = self.feature_of_column.max() + 1, self.background_output
-        partner, rank = self._choose(inputs, features)
+    def _estimate(self, inputs: Inputs) -> tuple[np.ndarray, ...]:
+        output, residual, partner, draws = self._draw(inputs, self.draws)
+        usual_size, usual_noise = self._variances
+        mean, noise = draws.mean(axis=1), np.maximum(usual_noise, draws.var(axis=1, ddof=1)) / self.draws
+        size = usual_size + np.maximum(mean**2 - EVIDENT**2 * noise, 0)
+        trust = np.divide(size, size + noise, out=np.ones_like(size), where=noise > 0)
+        # The total is known. The gap goes to the features that are in doubt, so none to an unused one.
+        doubt = trust * noise
+        part = doubt + 1e-9 * size + 1e-300
+        part /= part.sum(axis=1, keepdims=True)
+        shap = trust * mean
+        shap += part * (residual - self.background_residual.mean(axis=0) - shap.sum(axis=1))[:, None]
+
+        pair = self.coupling.pairs(output[:, 0])
+        usual_pair = pair.mean(axis=1, keepdims=True)
+        beyond = (np.take_along_axis(pair - usual_pair, partner, axis=1)[..., None] * draws[..., 0]).mean(
+            axis=1
+        )
+        coupled = usual_pair * shap[..., 0] + trust[..., 0] * beyond
+        total = (pair * (residual[:, :1] - self.background_residual[:, 0])).mean(axis=1)
+        coupled += part[..., 0] * (total - coupled.sum(axis=1))[:, None]
+        return output, shap, coupled, np.sqrt(doubt)
+
+    @cached_property
+    def _variances(self) -> tuple[np.ndarray, np.ndarray]:
+        """(features, outputs): of the residual's Shapley values between rows, and of one draw about them."""
+        draws = self._draw(self.pilot[:PILOT_ROWS], PILOT_DRAWS)[-1]
+        noise = np.nanmean(draws.var(axis=1, ddof=1), axis=0)
+        squares = np.nanmean(draws.mean(axis=1) ** 2, axis=0)
+        # A difference of two estimates, which must not vanish by chance.
+        return np.maximum(squares - noise / PILOT_DRAWS, squares / PILOT_DRAWS), noise
+
+    def _draw(self, inputs: Inputs, count: int) -> tuple[np.ndarray, ...]:
+        """Outputs, residuals, background rows (rows, draws), and values (rows, draws, features, outputs)."""
+        features = self.feature_of_column.max() + 1
+        partner, rank = self._choose(inputs, features, count)
         output = self.score(inputs)
-        inputs, others = _align_codes(inputs, self.background)
+        residual = output - self.control(inputs)
 
-        # Step s of a path takes from the row the features ranked below s.
-        ranks = np.stack([rank, features - 1 - rank], axis=2)  # (rows, draws, 2, features)
-        row, draw, way, step = np.indices((*ranks.shape[:3], features - 1)).reshape(4, -1)
-        by_column = ranks[..., self.feature_of_column]
+        # Step s of a path takes from the row the features ranked up to s.
+        row, draw, step = np.indices((*rank.shape[:2], features - 1)).reshape(3, -1)
+        by_column, most = rank[..., self.feature_of_column], rows_per_call(inputs)
         scored = [np.empty((0, output.shape[1]))]
         for start in range(0, len(row), most):
-            i, d, w, s = (index[start : start + most] for index in (row, draw, way, step))
-            mixed = np.where(by_column[i, d, w] <= s[:, None], inputs.matrix[i], others[partner[i, d]])
-            scored.append(self.score(replace(inputs, matrix=mixed)))
-        path = np.empty((*ranks.shape[:3], features + 1, output.shape[1]))
-        path[..., 0, :], path[..., -1, :] = outputs[partner][:, :, None], output[:, None, None]
+            i, d, s = (index[start : start + most] for index in (row, draw, step))
+            mixed = inputs[i].mixed(self.background[partner[i, d]], by_column[i, d] <= s[:, None])
+            scored.append(self.score(mixed) - self.control(mixed))
+        path = np.empty((*rank.shape[:2], features + 1, output.shape[1]))
+        path[..., 0, :], path[..., -1, :] = self.background_residual[partner], residual[:, None]
         path[..., 1:-1, :] = np.concatenate(scored).reshape(path[..., 1:-1, :].shape)
-        shap = np.take_along_axis(np.diff(path, axis=3), ranks[..., None], axis=3).mean(axis=2)
+        return output, residual, partner, np.take_along_axis(np.diff(path, axis=2), rank[..., None], axis=2)
 
-        pair = np.einsum("ik,rk->ir", self.coupling.row(output[:, 0]), self.coupling.background)
-        coupled = shap[..., :1] * np.take_along_axis(pair, partner, axis=1)[..., None, None]
-        coupled_total = (pair * (output[:, :1] - outputs[:, 0])).mean(axis=1, keepdims=True)
-        return Explained(
-            np.repeat(output, self.draws, axis=0),
-            _adding_up(shap, output - outputs.mean(axis=0)).reshape(-1, features, output.shape[1]),
-            _adding_up(coupled, coupled_total).reshape(-1, features),
-        )
-
-    def _choose(self, inputs: Inputs, features: int) -> tuple[np.ndarray, np.ndarray]:
+    def _choose(self, inputs: Inputs, features: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Background rows (rows, draws) and ranks (rows, draws, features), seeded by each row.
 
         A row's answer then does not depend on its batch, and errors of different rows cancel.
         """
-        seeds = pd.util.hash_pandas_object(pd.DataFrame(inputs.known()), index=False)
-        noise = np.array([np.random.default_rng(s).random((self.draws, features + 1)) for s in seeds])
-        # One background row from each stratum of the output.
-        quantile = (np.arange(self.draws) + noise[..., 0]) / self.draws
-        by_output = np.argsort(self.background_output[:, 0], kind="stable")
-        return by_output[(quantile * len(by_output)).astype(int)], noise[..., 1:].argsort(axis=2)
-
-
-def _align_codes(inputs: Inputs, background: Inputs) -> tuple[Inputs, np.ndarray]:
-    """`inputs`, and the background's matrix with its unseen categories numbered after theirs."""
-    unseen = dict(inputs.unseen)
-    matrix = background.matrix.copy()
-    for index, names in background.unseen.items():
-        column = matrix[:, index]
-        column[column >= len(inputs.features[index].levels or ())] += len(unseen.get(index, []))
-        unseen[index] = unseen.get(index, []) + names
-    return replace(inputs, unseen=unseen), matrix
-
-
-def _adding_up(draws: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Make (rows, draws, features, outputs) add up to the known `total`, as a control variate.
-
-    Each feature takes the part of the gap that it varies with, so an unused one stays at zero.
-    """
-    sums = draws.sum(axis=2, keepdims=True)
-    centred = sums - sums.mean(axis=1, keepdims=True)
-    part = (draws * centred).sum(axis=1, keepdims=True)
-    # Where all draws agree on the sum, size decides; where all are zero, the block's sizes do.
-    size = np.abs(draws).mean(axis=1, keepdims=True)
-    size = size + 1e-9 * np.nanmean(size, axis=0, keepdims=True) * (size.sum(2, keepdims=True) == 0)
-    agree = centred.std(axis=1, keepdims=True) <= 1e-6 * size.sum(axis=2, keepdims=True)
-    part = np.where(agree, size + 1e-300, part)
-    return draws + part / part.sum(axis=2, keepdims=True) * (total[:, None, None] - sums)
+        cells = replace(inputs, matrix=inputs.identities()).known()
+        seeds = pd.util.hash_pandas_object(pd.DataFrame(cells), index=False)
+        noise = np.array([np.random.default_rng(s).random((count, features + 1)) for s in seeds])
+        # One background row from each stratum of the residual.
+        quantile = (np.arange(count) + noise[..., 0]) / count
+        by_residual = np.argsort(self.background_residual[:, 0], kind="stable")
+        return by_residual[(quantile * len(by_residual)).astype(int)], noise[..., 1:].argsort(axis=2)

@@ -6,8 +6,11 @@ from datetime import datetime
 
 import numpy as np
 
+from monitor.core.attribution.explained import spot_checked
 from monitor.core.blocks import show
+from monitor.core.data.tables import ID
 from monitor.core.data.values import distinct
+from monitor.core.losses import normalised
 from monitor.core.stats import distances
 from monitor.core.stats.bins import SLOTS, count_slots
 from monitor.core.stats.calendar import count_changes
@@ -46,6 +49,7 @@ def summarise(
 
     loaded = loss.prediction(rows.explained.output)
     served = loaded if rows.logged is None else np.where(np.isfinite(rows.logged), rows.logged, loaded)
+    served = normalised(served)
     prediction, weight = served[scored], rows.weight[scored]
     drift = series.profile.drift("predictions", distances.sorted_columns(prediction))
     predictions = replace(_agreement(rows, loaded, series), drift=Distances(*drift.T))
@@ -83,6 +87,10 @@ def _input_stats(rows: Rows, series: Series, slots: np.ndarray) -> InputStats:
     drift = profile.drift("inputs", ordered)
     drift[:, :3] = distances.of_counts(counts, profile.counts)
     drift[[feature.levels is not None for feature in series.features], 3:] = np.nan
+    # A text or a vector has moved as far as the summary of it that has moved most.
+    for traits in profile.bins.traits:
+        moved = distances.of_numbers(distances.sorted_columns(traits.of(rows.inputs)), traits.sketches)
+        drift[traits.column, :4] = np.fmax(drift[traits.column, :4], np.fmax.reduce(moved[:, :4]))
     return InputStats(
         counts=counts.astype(np.int32),
         infinite=np.isinf(ordered).sum(axis=1),
@@ -101,12 +109,23 @@ def _agreement(rows: Rows, loaded: np.ndarray, series: Series) -> PredictionStat
         return PredictionStats()
     loss = series.baseline.loss
     spread = loss.prediction(series.baseline.background).std()
-    gap = np.abs(rows.logged - loaded)
-    differing = gap > (0.006 if loss.classifies else 0.01 * spread + 1e-6 * np.abs(loaded))
-    first = np.unravel_index(differing.argmax(), differing.shape)
-    example = f"{show(rows.logged[first])} was logged where it gives {show(loaded[first])}"
-    compared, mismatched = int(np.isfinite(gap).all(axis=1).sum()), int(differing.any(axis=1).sum())
-    return PredictionStats(compared=compared, mismatched=mismatched, mismatch=example if mismatched else "")
+    # An endpoint is asked about only some of the rows. The others' outputs are the logged ones.
+    asked = spot_checked(rows.table[ID]) if series.card.route == "endpoint" else slice(None)
+    logged, loaded = rows.logged[asked], loaded[asked]
+    wrong = differing(logged, loaded, loss.classifies, spread)
+    compared, mismatched = int(np.isfinite(logged - loaded).all(axis=1).sum()), int(wrong.any(axis=1).sum())
+    if not mismatched:
+        return PredictionStats(compared=compared)
+    first = np.unravel_index(wrong.argmax(), wrong.shape)
+    example = f"{show(logged[first])} was logged where it gives {show(loaded[first])}"
+    return PredictionStats(compared=compared, mismatched=mismatched, mismatch=example)
+
+
+def differing(logged: np.ndarray, loaded: np.ndarray, classifies: bool, spread: float) -> np.ndarray:
+    """Flags by row and output, for predictions that differ by more than rounding."""
+    tolerance = 0.006 if classifies else 0.01 * spread + 1e-6 * np.abs(loaded)
+    as_logged, scaled = (np.abs(one - loaded) > tolerance for one in (logged, normalised(logged)))
+    return as_logged & scaled.any(axis=1, keepdims=True)
 
 
 def _shap_stats(rows: Rows, series: Series, slots: np.ndarray) -> ShapStats:
