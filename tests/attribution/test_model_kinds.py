@@ -194,7 +194,10 @@ def test_early_stopping_uses_the_trees_that_served(library, raw_booster):
         booster = model.fit(**fit, callbacks=[lightgbm.early_stopping(9, verbose=False)]).booster_
     explanation = LossExplainer(booster if raw_booster else model, rows[:9]).explain_output(rows)
     ours = explanation.values.sum(axis=1) + explanation.base_values
-    np.testing.assert_allclose(ours, model.predict(rows), atol=2e-5)
+    theirs = model.predict(rows)
+    if raw_booster and library == "xgboost":  # Unlike its wrapper, it uses every round.
+        theirs = booster.predict(xgboost.DMatrix(rows, enable_categorical=True))
+    np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
 def test_xgboost_categories_with_non_ascii_names_are_recovered():

@@ -2,8 +2,9 @@
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
-from monitor.core.data.inputs import Inputs
+from monitor.core.data.inputs import Inputs, Kind
+from monitor.core.data.values import spelling_key
 from monitor.core.errors import InputError
 from monitor.core.losses import Link
-from monitor.core.model import Model
+from monitor.core.model import Model, refuse_ranker
 from monitor.core.trees.form import LEAF, Ensemble, Tree
 
 LINKS: dict[str, Link] = {
@@ -23,8 +25,10 @@ LINKS: dict[str, Link] = {
     **dict.fromkeys(["Poisson", "Tweedie"], "log"),
     **dict.fromkeys(["RMSE", "MAE", "MAPE", "Quantile", "Huber", "Lq", "Expectile"], "identity"),
 }
+RANKING = ("Yeti", "Pair", "Query", "Group", "Lambda", "Stochastic")
 # The column tested, the threshold, where missing values go, and the one category that goes right.
 Test = tuple[int, float, bool, int | None]
+Spelling = tuple[Callable[[Any], str], str]  # of a column's values, and of a missing one
 
 
 class CatBoost(ModelFile, frozen=True):
@@ -43,35 +47,86 @@ class CatBoost(ModelFile, frozen=True):
 
 def _read(fitted: Any) -> Model:
     objective = fitted.get_all_params()["loss_function"].partition(":")[0]
+    if objective.startswith(RANKING):
+        refuse_ranker(f'A CatBoost model with the objective "{objective}"')
     if objective not in LINKS:
         raise InputError(f'The CatBoost objective "{objective}" is not supported.')
     names, categorical = fitted.feature_names_, fitted.get_cat_feature_indices()
-    text = fitted.get_text_feature_indices()
+    kinds: dict[int, Kind] = dict.fromkeys(fitted.get_text_feature_indices(), "text")
+    kinds |= dict.fromkeys(fitted.get_embedding_feature_indices(), "vector")
+    dump = None if kinds else _export(fitted)
 
-    def margin(inputs: Inputs) -> np.ndarray:
-        frame = inputs.frame().set_axis(names, axis=1)
-        for index in (*categorical, *text):
-            frame[names[index]] = _as_strings(inputs, index)
-        return fitted.predict(frame, prediction_type="RawFormulaVal").reshape(len(inputs), -1)
+    def spelt(spellings: Mapping[int, Spelling]) -> Model:
+        strings = partial(_as_strings, spellings)
+        model = replace(known, output=partial(_margin, fitted, strings))
+        return (
+            model if dump is None or dump["features_info"].get("ctrs") else _with_form(model, dump, strings)
+        )
 
     known = Model(
         link=LINKS[objective],
-        output=margin,
+        output=partial(_margin, fitted, partial(_as_strings, {})),
         names=None if names == [str(index) for index in range(len(names))] else names,
         width=len(names),
-        levels={i: () if i in (*categorical, *text) else None for i in range(len(names))},
+        levels={i: () if i in categorical else None for i in range(len(names)) if i not in kinds},
+        kinds=kinds,
         classes=tuple(np.asarray(fitted.classes_).tolist()) or None,
         importance=np.asarray(fitted.get_feature_importance(type="PredictionValuesChange")),
         why_no_form="it encodes categories or text by target statistics",
         description=f"CatBoost, {objective}, {fitted.tree_count_} rounds",
     )
-    dump = None if text else _export(fitted)
-    if dump is None or dump["features_info"].get("ctrs"):
-        return known
-    return _with_form(known, dump)
+    return replace(
+        spelt({}), complete=lambda rows: spelt({at: _spelling(fitted, rows[:100], at) for at in categorical})
+    )
 
 
-def _with_form(known: Model, dump: dict[str, Any]) -> Model:
+def _margin(fitted: Any, strings: Callable[[Inputs, int], Any], inputs: Inputs) -> np.ndarray:
+    frame = inputs.frame().set_axis(fitted.feature_names_, axis=1)
+    for index in (*fitted.get_cat_feature_indices(), *fitted.get_text_feature_indices()):
+        frame[fitted.feature_names_[index]] = strings(inputs, index)
+    return fitted.predict(frame, prediction_type="RawFormulaVal").reshape(len(inputs), -1)
+
+
+def _spelling(fitted: Any, rows: Inputs, index: int) -> Spelling:
+    """The model holds only hashes, but shows that it knows a text by telling it from an unknown one.
+
+    True may have been given as itself, which CatBoost reads as "1", or through `astype(str)`.
+    """
+
+    def margin(cells: Any) -> np.ndarray:
+        return _margin(fitted, lambda inputs, at: cells if at == index else _as_strings({}, inputs, at), rows)
+
+    unknown, levels = margin("\0"), np.resize(np.array(rows.features[index].levels, object), len(rows))
+
+    def known(cells: Any) -> int:
+        return int(np.count_nonzero(margin(cells) != unknown))
+
+    words = any(isinstance(spelling_key(level), str) for level in levels)
+    ways: list[Callable[[Any], str]] = [_as_given]
+    ways += [] if words else [partial(_as_number, kind) for kind in (int, bool, float)]
+    spell = max(ways, key=lambda way: known([way(level) for level in levels]))
+    return spell, next((word for word in ("nan", "", "None") if known(word)), "nan")
+
+
+def _as_given(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _as_number(kind: type, value: Any) -> str:
+    number = spelling_key(value)
+    return str(kind(number) if isinstance(number, float) and np.isfinite(number) else value)
+
+
+def _as_strings(spellings: Mapping[int, Spelling], inputs: Inputs, index: int) -> np.ndarray:
+    """CatBoost takes no missing category; "nan" is what `astype(str)` leaves in training data."""
+    spell, missing = spellings.get(index, (_as_given, "nan"))
+    logged = inputs.logged(index)
+    positions, values = pd.factorize(logged)
+    strings = np.array([*map(spell, values.tolist()), missing], object)[positions]
+    return np.where(np.equal(logged, np.array(None)), "None", strings)
+
+
+def _with_form(known: Model, dump: dict[str, Any], strings: Callable[[Inputs, int], np.ndarray]) -> Model:
     numbers = dump["features_info"].get("float_features", [])
     one_hot = dump["features_info"].get("categorical_features", [])
 
@@ -89,7 +144,7 @@ def _with_form(known: Model, dump: dict[str, Any]) -> Model:
         matrix = inputs.matrix.copy(order="K")
         for feature in one_hot:
             index, tested = feature["flat_feature_index"], feature.get("values", [])
-            positions, values = pd.factorize(_as_strings(inputs, index))
+            positions, values = pd.factorize(strings(inputs, index))
             hashed = [hashes.get(value) for value in values]
             if None in hashed:
                 fresh = _hashes(list(values))
@@ -107,11 +162,6 @@ def _with_form(known: Model, dump: dict[str, Any]) -> Model:
         for output, offset in enumerate(bias)
     ]
     return replace(known, form=form, transform=transform)
-
-
-def _as_strings(inputs: Inputs, index: int) -> np.ndarray:
-    """CatBoost takes no missing category; "nan" is what `astype(str)` leaves in training data."""
-    return inputs.values(index).astype(str).astype(object)
 
 
 def _export(fitted: Any, pool: Any = None) -> Any:

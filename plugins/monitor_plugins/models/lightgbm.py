@@ -1,5 +1,6 @@
 """LightGBM boosters and their scikit-learn wrappers, read from the library's text form."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from monitor.core.attribution.black_box import LINK_OF_TASK
 from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
 from monitor.core.losses import Link
-from monitor.core.model import Levels, Model
+from monitor.core.model import Levels, Model, refuse_ranker
 from monitor.core.trees.form import LEAF, Ensemble, Tree
 
 LINKS: dict[str, Link] = {
@@ -31,9 +32,11 @@ class LightGBM(ModelFile, frozen=True):
     """A model from `Booster.save_model`."""
 
     def parse(self, data: bytes) -> object:
-        if not data.startswith(b"tree") or b"end of trees" not in data:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n")
+        if not text.startswith("tree") or "end of trees" not in text:
             raise ValueError("expected the whole text that save_model writes")
-        return require("lightgbm", "lightgbm").Booster(model_str=data.decode())
+        # Given the trees' sizes in bytes, it reads them on threads, where any fault aborts the process.
+        return require("lightgbm", "lightgbm").Booster(model_str=re.sub(r"(?m)^tree_sizes=.*\n", "", text))
 
     @classmethod
     def adopt(cls, fitted: Any, context: ModelContext) -> Model | None:
@@ -50,6 +53,8 @@ def _read(booster: Any, context: ModelContext) -> Model:
     header = _fields(head)
     trees = [_fields(section) for section in sections]
     objective, *options = header.get("objective", "custom").split()
+    if objective in ("lambdarank", "rank_xendcg"):
+        refuse_ranker(f'A LightGBM model with the objective "{objective}"')
     width = booster.num_feature()
     outputs = int(header["num_tree_per_iteration"])
     names = booster.feature_name()
@@ -79,11 +84,10 @@ def _read(booster: Any, context: ModelContext) -> Model:
             output=lambda inputs: booster.predict(inputs.known())[:, None],
             why_no_form="it squares the sum of its trees",
         )
-    if objective not in LINKS and (objective != "custom" or context.task is None):
-        raise InputError(
-            f'The LightGBM objective "{objective}" gives no probability or mean. '
-            "For a custom objective, state the task."
-        )
+    if objective == "custom" and context.task is None:
+        raise InputError("This LightGBM model has a custom objective. State the task.")
+    if objective not in (*LINKS, "custom"):
+        raise InputError(f'The LightGBM objective "{objective}" gives no probability or mean.')
     scale = next((float(o.partition(":")[2]) for o in options if o.startswith("sigmoid:")), 1.0)
     if "average_output" in header:
         scale /= len(trees) // outputs

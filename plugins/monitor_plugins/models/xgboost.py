@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
 from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
 from monitor.core.losses import Link
-from monitor.core.model import Levels, Linear, Model
+from monitor.core.model import Levels, Linear, Model, refuse_ranker
 from monitor.core.trees.form import Ensemble, Tree
 
 LINKS: dict[str, Link] = {
@@ -34,12 +35,15 @@ class XGBoost(ModelFile, frozen=True):
 
     # The wrapper's `missing` is not saved in the file.
     missing: float | None = None
+    rounds: Literal["best", "all"] | PositiveInt | None = Field(
+        None, description="Those that served, after early stopping. Default: as the logged predictions show."
+    )
 
     def parse(self, data: bytes) -> object:
         if not data.lstrip().startswith(b"{"):  # XGBoost can crash on other bytes.
             raise ValueError("expected JSON or UBJSON from save_model")
         booster = require("xgboost", "xgboost").Booster(model_file=bytearray(data))
-        booster.missing = self.missing
+        booster.missing, booster.rounds = self.missing, self.rounds
         return booster
 
     @classmethod
@@ -48,13 +52,30 @@ class XGBoost(ModelFile, frozen=True):
             return None
         booster = fitted.get_booster() if hasattr(fitted, "get_booster") else fitted
         classes = getattr(fitted, "classes_", None)
-        model = _read(booster, getattr(fitted, "missing", None))
-        return model if classes is None else replace(model, classes=tuple(classes.tolist()))
+        # Early stopping leaves the later trees in. The wrappers skip them; `Booster.predict` does not.
+        wrapped = booster is not fitted or booster.attr("scikit_learn") is not None
+        likely, *others = _rounds(booster, getattr(fitted, "rounds", None), wrapped)
+        known = {"classes": None if classes is None else tuple(classes.tolist())}
+        read = partial(_read, booster, getattr(fitted, "missing", None), known)
+        return replace(read(likely), variants=[read(rounds) for rounds in others])
 
 
-def _read(booster: Any, missing: float | None) -> Model:
+def _rounds(booster: Any, stated: str | int | None, wrapped: bool) -> list[int]:
+    """How many may have served, the likeliest first."""
+    total, last = booster.num_boosted_rounds(), booster.attr("best_iteration")
+    best = total if last is None else min(int(last) + 1, total)
+    if isinstance(stated, int) and stated > total:
+        raise InputError(f"`rounds` is {stated}, but the model has only {total}.")
+    if stated is not None:
+        return [stated if isinstance(stated, int) else best if stated == "best" else total]
+    return list(dict.fromkeys([best, total] if wrapped else [total, best]))
+
+
+def _read(booster: Any, missing: float | None, known: dict[str, Any], rounds: int) -> Model:
     learner = json.loads(booster.save_raw("json"))["learner"]
     core, objective = learner["gradient_booster"], learner["objective"]["name"]
+    if objective.startswith("rank:"):
+        refuse_ranker(f'An XGBoost model with the objective "{objective}"')
     if objective not in LINKS and not objective.startswith("reg:"):
         raise InputError(f'The XGBoost objective "{objective}" gives no probability or mean.')
     if int(learner["learner_model_param"].get("num_target", 1)) > 1:
@@ -62,9 +83,7 @@ def _read(booster: Any, missing: float | None) -> Model:
     body = core.get("gbtree", core)["model"]
     width = booster.num_features()
     linear = core["name"] == "gblinear"
-    # Early stopping leaves the later trees in the file, and the wrappers do not use them.
-    best = booster.attr("best_iteration")
-    rounds = 0 if linear else booster.num_boosted_rounds() if best is None else int(best) + 1
+    rounds = 0 if linear else rounds
 
     def transform(inputs: Inputs) -> np.ndarray:
         matrix = inputs.known()
@@ -99,11 +118,13 @@ def _read(booster: Any, missing: float | None) -> Model:
         width=width,
         levels=levels,
         repair_levels=repair,
+        coded=[index for index, stored in levels.items() if stored == ()],
         form=form,
         transform=transform,
         sparse_is_missing=True,
         importance=np.array([np.abs(gain.get(name, 0.0)).sum() for name in names]),
         description=f"XGBoost {core['name']}, {objective}, {rounds} rounds",
+        **known,
     )
 
 
@@ -111,7 +132,8 @@ def _levels(booster: Any, body: dict[str, Any]) -> tuple[Levels, dict[int, Any]]
     """For `Model.levels` and `Model.repair_levels`."""
     width = booster.num_features()
     kinds = booster.feature_types or ["float"] * width
-    levels: Levels = {i: None for i in range(width) if kinds[i] != "c"}
+    # Before 3.1, and for categories that were given as codes, it stores no levels.
+    levels: Levels = {i: () if kinds[i] == "c" else None for i in range(width)}
     repair = {}
     for index, stored in enumerate(body.get("cats", {}).get("enc", [])):
         if stored["values"] and "offsets" not in stored:
@@ -122,6 +144,7 @@ def _levels(booster: Any, body: dict[str, Any]) -> tuple[Levels, dict[int, Any]]
             if data.isascii():
                 levels[index] = tuple(data[start:stop].decode() for start, stop in spans)
             else:
+                del levels[index]
                 repair[index] = partial(_non_ascii_levels, data, spans)
     return levels, repair
 
