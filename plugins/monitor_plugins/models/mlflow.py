@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from monitor.contracts import ModelContext, ModelLoader, require
@@ -17,13 +18,14 @@ from monitor.core.attribution.black_box import black_box
 from monitor.core.data.inputs import Inputs
 from monitor.core.errors import InputError
 from monitor.core.model import Model
+from monitor_plugins.models.environment import OwnEnvironment, importing_from
 from monitor_plugins.models.sklearn import require_trusted
 
 NATIVE_FLAVOURS = ("xgboost", "lightgbm", "catboost", "sklearn")
 _one_server = threading.RLock()
 
 
-class MLflow(ModelLoader, frozen=True):
+class MLflow(ModelLoader, OwnEnvironment, frozen=True):
     """A tree or scikit-learn flavour is read exactly; any other is sampled through pyfunc."""
 
     uri: str = Field(description="A folder, or such as `models:/churn@champion`.")
@@ -45,17 +47,27 @@ class MLflow(ModelLoader, frozen=True):
                 raise InputError(f"Cannot fetch the MLflow model {self.uri}: {error}") from error
             flavour = next((name for name in NATIVE_FLAVOURS if name in saved.flavors), None)
             self._refuse_code(saved.flavors.get(flavour), Path(folder))
-            if flavour:
-                return context.adopt(require(f"mlflow.{flavour}", "mlflow").load_model(folder))
-            pyfunc = require("mlflow.pyfunc", "mlflow").load_model(folder)
+            if self.python:
+                where = flavour or "pyfunc", self._pinned(), mlflow.get_tracking_uri()
+                loaded = self.worker(self.uri, "load_mlflow", *where)
+            else:
+                with importing_from(self.folder):
+                    loaded = require(f"mlflow.{flavour or 'pyfunc'}", "mlflow").load_model(folder)
+        if flavour:
+            return context.adopt(loaded)
         schema = saved.get_input_schema()
         names = schema.input_names() if schema and schema.has_input_names() else None
 
         def predict(inputs: Inputs) -> Any:
             frame = inputs.frame()
-            if names:  # pyfunc refuses a float where the signature says integer.
-                frame = frame.astype(dict(zip(names, schema.pandas_types(), strict=True)))
-            return pyfunc.predict(frame)
+            # pyfunc refuses a column that is not of its signature's type.
+            for index, kind in enumerate(schema.input_types() if names else ()):
+                name = frame.columns[index]
+                if kind == mlflow.types.DataType.string:
+                    frame[name] = pd.Series(inputs.logged(index), dtype=object).map(str, na_action="ignore")
+                elif isinstance(kind, mlflow.types.DataType):
+                    frame[name] = frame[name].astype(kind.to_pandas())
+            return loaded.predict(frame.set_axis(names, axis=1) if names else frame)
 
         return black_box(predict, context.task, names=names, description="MLflow pyfunc")
 

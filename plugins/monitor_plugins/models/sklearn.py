@@ -1,11 +1,14 @@
 """scikit-learn estimators and pipelines."""
 
-import io
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
+from scipy.special import expit
 
 from monitor.contracts import ModelContext, ModelFile, comes_from, require
 from monitor.core.attribution.black_box import adopt_black_box
@@ -14,6 +17,10 @@ from monitor.core.errors import InputError, listed
 from monitor.core.losses import Link
 from monitor.core.model import Linear, Model
 from monitor.core.trees.form import LEAF, Ensemble, Tree
+from monitor_plugins.models.environment import OwnEnvironment
+from monitor_plugins.models.pickles import Saved, load_saved
+from monitor_plugins.models.sklearn_columns import known_columns, members
+from monitor_plugins.models.sklearn_wrappers import read_calibrated, read_transformed_target
 
 # Model parts that skops does not trust by itself. None of them runs code when it is loaded.
 TRUSTED_TYPES = (
@@ -24,9 +31,14 @@ TRUSTED_TYPES = (
     "lightgbm.sklearn.LGBMClassifier",
     "lightgbm.sklearn.LGBMRegressor",
     "numpy.dtype",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.calibration._TemperatureScaling",
     "sklearn.compose._column_transformer.make_column_selector",
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.metrics._scorer._CurveScorer",
     "sklearn.tree._tree.Tree",
+    "sklearn.utils._bunch.Bunch",
     "sklearn.utils.validation.check_array",
     "xgboost.core.Booster",
     "xgboost.sklearn.XGBClassifier",
@@ -41,7 +53,7 @@ LINKS: dict[str, Link] = {
 }
 
 
-class ScikitLearn(ModelFile, frozen=True):
+class ScikitLearn(ModelFile, OwnEnvironment, frozen=True):
     """An estimator or pipeline saved with skops or, if `format` says so, pickled."""
 
     format: Literal["skops", "pickle", "joblib"] = Field(
@@ -50,43 +62,79 @@ class ScikitLearn(ModelFile, frozen=True):
     trusted_types: list[str] = Field([], description="Further types that skops may load.")
 
     def parse(self, data: bytes) -> object:
-        if self.format != "skops":
-            import joblib  # It reads plain pickles too.
-
-            return joblib.load(io.BytesIO(data))
-        if not data.startswith(b"PK"):
-            raise InputError(
-                f"{self.path} is not a skops file. If it is a pickle or joblib file that you "
-                "trust, set `format: pickle`; loading one runs the code in it."
-            )
-        skops = require("skops.io", "sklearn")
-        types = skops.get_untrusted_types(data=data)
-        require_trusted(types, self.trusted_types, self.path)
-        return skops.loads(data, trusted=types)
+        types = None
+        if self.format == "skops":
+            if not data.startswith(b"PK"):
+                raise InputError(
+                    f"{self.path} is not a skops file. If it is a pickle or joblib file that you "
+                    "trust, set `format: pickle`; loading one runs the code in it."
+                )
+            types = require("skops.io", "sklearn").get_untrusted_types(data=data)
+            require_trusted(types, self.trusted_types, self.path)
+        if self.python:
+            return self.worker(self.path, "load_file", data, types)
+        return load_saved(self.path, data, types, self.folder)
 
     @classmethod
     def adopt(cls, fitted: Any, context: ModelContext) -> Model | None:
-        # Boosters inherit from scikit-learn's base classes, but have plugins of their own.
-        if any(comes_from(fitted, library) for library in ("xgboost", "lightgbm", "catboost")):
-            return None
-        if not comes_from(fitted, "sklearn"):
+        if isinstance(fitted, Saved):
+            return fitted.adopt(context)
+        if not _is_ours(fitted):
             return None
         from sklearn.exceptions import NotFittedError
-        from sklearn.pipeline import Pipeline
         from sklearn.utils.validation import check_is_fitted
-
-        from monitor_plugins.models.sklearn_pipeline import read_pipeline
 
         try:
             check_is_fitted(fitted)
         except NotFittedError as error:
             raise InputError(f"This {type(fitted).__name__} is not fitted. Fit it first.") from error
-        if hasattr(fitted, "best_estimator_"):
-            return context.adopt(fitted.best_estimator_)
-        box = adopt_black_box(fitted, context.task)
-        if isinstance(fitted, Pipeline):
-            return read_pipeline(fitted, box, context)
-        return _read_estimator(fitted, replace(box, levels=dict.fromkeys(range(box.width or 0))))
+        adopt_black_box(fitted, context.task)  # Refuses a classifier that gives no probabilities.
+        return _read(context, fitted)
+
+
+def _is_ours(fitted: Any) -> bool:
+    """Boosters inherit from scikit-learn's base classes, but have plugins of their own."""
+    boosters = ("xgboost", "lightgbm", "catboost")
+    return comes_from(fitted, "sklearn") and not any(comes_from(fitted, library) for library in boosters)
+
+
+def _read(context: ModelContext, fitted: Any) -> Model:
+    from sklearn import calibration, compose, frozen, model_selection, pipeline
+
+    from monitor_plugins.models.sklearn_pipeline import read_pipeline
+
+    if not _is_ours(fitted):
+        return context.adopt(fitted)
+    read = partial(_read, context)
+    thresholds = model_selection.FixedThresholdClassifier, model_selection.TunedThresholdClassifierCV
+    # These leave their estimator's probabilities and values as they are.
+    transparent = isinstance(fitted, (frozen.FrozenEstimator, *thresholds)) or "best_estimator_" in vars(
+        fitted
+    )
+    if transparent:
+        return read((members(fitted) or [fitted.estimator])[0])
+    box = adopt_black_box(_with_probabilities(fitted), context.task, known_columns(fitted))
+    if isinstance(fitted, pipeline.Pipeline):
+        return read_pipeline(fitted, box, read)
+    if isinstance(fitted, calibration.CalibratedClassifierCV):
+        return read_calibrated(fitted, box, read)
+    if isinstance(fitted, compose.TransformedTargetRegressor):
+        return read_transformed_target(fitted, box, read)
+    return _read_estimator(fitted, box)
+
+
+def _with_probabilities(fitted: Any) -> Any:
+    """Inside a calibration, a classifier may have only a margin. That then stands for its log odds."""
+    if not hasattr(fitted, "classes_") or hasattr(fitted, "predict_proba"):
+        return fitted
+    shared = {
+        name: getattr(fitted, name, None) for name in ("classes_", "feature_names_in_", "n_features_in_")
+    }
+    return SimpleNamespace(
+        __name__=type(fitted).__name__,
+        predict_proba=lambda rows: expit(fitted.decision_function(rows)),
+        **shared,
+    )
 
 
 def require_trusted(types: list[str], also_trusted: list[str], where: str) -> None:
@@ -109,7 +157,9 @@ def _read_estimator(fitted: Any, box: Model) -> Model:
         ensemble.ExtraTreesClassifier,
         ensemble.ExtraTreesRegressor,
     )
-    box = replace(box, importance=getattr(fitted, "feature_importances_", None))
+    sampled = replace(box, why_no_form=f"{box.description} is neither trees nor linear")
+    numbers = dict.fromkeys(range(box.width or 0))
+    box = replace(box, levels=numbers, importance=getattr(fitted, "feature_importances_", None))
     if isinstance(fitted, (tree.BaseDecisionTree, *forests)):
         return _forest(fitted, box)
     if isinstance(fitted, ensemble.GradientBoostingClassifier | ensemble.GradientBoostingRegressor):
@@ -119,13 +169,14 @@ def _read_estimator(fitted: Any, box: Model) -> Model:
     logistic = isinstance(fitted, linear_model.LogisticRegression) or (
         getattr(fitted, "loss", None) == "log_loss" and box.link == "logit"
     )
-    if hasattr(fitted, "coef_") and hasattr(fitted, "intercept_") and (logistic or not box.classes):
-        weights = np.atleast_2d(fitted.coef_).T.astype(float)
-        form = Linear(weights, np.atleast_1d(fitted.intercept_).astype(float))
+    sums = logistic or not hasattr(fitted, "predict_proba")
+    if sums and hasattr(fitted, "coef_") and hasattr(fitted, "intercept_"):
+        weights = np.atleast_2d(fitted.coef_.toarray() if sparse.issparse(fitted.coef_) else fitted.coef_)
+        form = Linear(weights.T.astype(float), np.atleast_1d(fitted.intercept_).astype(float))
         glm = getattr(fitted, "_base_loss", None)
         link = LINKS[type(glm.link).__name__] if glm else box.link
         return _with_margin(fitted, replace(box, link=link, form=form))
-    return replace(box, why_no_form=f"{box.description} is neither trees nor linear")
+    return sampled
 
 
 def _with_margin(fitted: Any, model: Model, scale: float = 1.0) -> Model:
@@ -146,11 +197,11 @@ def _tree(estimator: Any, value: np.ndarray) -> Tree:
 
 
 def _forest(fitted: Any, box: Model) -> Model:
-    members = getattr(fitted, "estimators_", [fitted])
+    grown = getattr(fitted, "estimators_", [fitted])
     count = len(box.classes or ())
     outputs = [0] if not count else [1] if count == 2 else list(range(count))
     form = [
-        Ensemble([_tree(m, m.tree_.value[:, 0, k] / len(members)) for m in members], 0, np.float32)
+        Ensemble([_tree(m, m.tree_.value[:, 0, k] / len(grown)) for m in grown], 0, np.float32)
         for k in outputs
     ]
     if not count:
@@ -170,8 +221,8 @@ def _boosting(fitted: Any, box: Model) -> Model:
     start = fitted._raw_predict_init(np.zeros((1, fitted.n_features_in_), np.float32))[0]
     rate = scale * fitted.learning_rate
     form = [
-        Ensemble([_tree(m, rate * m.tree_.value[:, 0, 0]) for m in members], scale * at, np.float32)
-        for members, at in zip(fitted.estimators_.T, start, strict=True)
+        Ensemble([_tree(m, rate * m.tree_.value[:, 0, 0]) for m in grown], scale * at, np.float32)
+        for grown, at in zip(fitted.estimators_.T, start, strict=True)
     ]
     return replace(model, form=form)
 

@@ -14,105 +14,79 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
-from monitor.contracts import ModelContext
+from monitor.core.attribution.black_box import arrangement
 from monitor.core.data.inputs import Feature, Inputs, dense, encode
 from monitor.core.data.values import table_of
-from monitor.core.model import Levels, Model
+from monitor.core.model import Linear, Model
+from monitor_plugins.models.sklearn_wrappers import Read, on_link
 
-MIXED = -1
+
+class MixesColumns(Exception):
+    """Its argument names the step."""
 
 
-def read_pipeline(pipeline: Any, box: Model, context: ModelContext) -> Model:
+def read_pipeline(pipeline: Any, box: Model, read: Read) -> Model:
     """`box` is the whole pipeline as a black box, which is used if it cannot be read exactly."""
     if len(pipeline) == 1 or box.width is None:
-        return context.adopt(pipeline[-1]) if len(pipeline) == 1 else box
-    steps, inner = pipeline[:-1], context.adopt(pipeline[-1])
-    tracer = Tracer()
-    sources = np.array(tracer.trace(steps, list(range(box.width))))
-    box = replace(box, levels=tracer.levels, description=f"Pipeline ending in {inner.description}")
-    if tracer.mixer or inner.repair_levels:
-        return replace(box, why_no_form=f"its {tracer.mixer or 'encoder'} step mixes columns")
-    if inner.form is None:
+        return read(pipeline[-1]) if len(pipeline) == 1 else box
+    steps, inner, width = pipeline[:-1], read(pipeline[-1]), box.width
+    box = replace(box, description=f"Pipeline ending in {inner.description}")
+    if not inner.exact_parts:
         return replace(box, why_no_form=inner.why_no_form)
+    try:
+        sources = _trace(steps, list(range(width)), inner.width)
+    except MixesColumns as step:
+        return replace(box, why_no_form=f"its {step} step mixes columns")
+    if inner.repair_levels:
+        return replace(box, why_no_form="its last step does not say which columns are categories")
     names = inner.names or [str(index) for index in range(len(sources))]
     features = [Feature(name, inner.levels.get(index)) for index, name in enumerate(names)]
+    has_categories, arrange = any(f.levels is not None for f in features), arrangement(pipeline, box.kinds)
+    linear = all(isinstance(part.model.form, Linear) for part in inner.exact_parts)
 
     def prepared(inputs: Inputs) -> Inputs:
-        frame = inputs.frame()
-        rows = steps.transform(frame if box.names else frame.to_numpy())
-        if sparse.issparse(rows):
-            rows = dense(rows, inner.sparse_is_missing)
-        elif any(feature.levels is not None for feature in features):
+        rows = steps.transform(arrange(inputs))
+        if not sparse.issparse(rows) and has_categories:
             return encode(features, table_of(pd.DataFrame(rows).set_axis(names, axis=1)))
-        return Inputs(features, np.asarray(rows, float), {}, np.zeros(len(features)))
+        if not sparse.issparse(rows):
+            rows = np.asarray(rows, float)
+        elif linear and not inner.sparse_is_missing:
+            rows = sparse.csr_array(rows)
+        else:
+            rows = dense(rows, inner.sparse_is_missing)
+        return Inputs(features, rows, {}, np.zeros(len(features)))
 
-    columns = sources if inner.source_column is None else sources[inner.source_column]
-    weight = inner.importance
-    return replace(
-        box,
-        link=inner.link,
-        output=lambda inputs: inner.output(prepared(inputs)),
-        form=inner.form,
-        transform=lambda inputs: inner.transform(prepared(inputs)),
-        source_column=columns,
-        importance=None if weight is None else np.bincount(sources, weight, box.width or 0),
-    )
+    fed = inner.behind(prepared, np.array(sources), width)
+    exact = {
+        name: getattr(fed, name) for name in ("form", "parts", "transform", "source_column", "importance")
+    }
+    return replace(on_link(box, inner.link), **exact)
 
 
-class Tracer:
-    """Follows input columns through fitted transformers, and notes what encoders know of them."""
+def _trace(step: Any, sources: list[int], outputs: int | None = None) -> list[int]:
+    """The source of each output column, given the source of each input column.
 
-    def __init__(self) -> None:
-        self.levels: Levels = {}
-        self.mixer: str | None = None
-        self._changed: set[int] = set()
-
-    def trace(self, step: Any, sources: list[int]) -> list[int]:
-        """The source of each output column, given the source of each input column."""
-        if step is None or step == "passthrough":
-            return sources
-        if isinstance(step, Pipeline):
-            for _, part in step.steps:
-                sources = sources if self.mixer else self.trace(part, sources)
-            return sources
-        if isinstance(step, ColumnTransformer):
-            return self._trace_branches(step, sources)
-        return self._trace_one(step, sources)
-
-    def _trace_branches(self, step: ColumnTransformer, sources: list[int]) -> list[int]:
+    Whatever a step makes of one source comes from it. If `outputs` is unknown, one then stands for all.
+    """
+    if len(set(sources)) == 1:
+        return sources[:1] * (outputs or 1)
+    if step is None or step == "passthrough":
+        return sources
+    if isinstance(step, Pipeline):
+        for _, part in step.steps:
+            sources = _trace(part, sources)
+        return _trace(None, sources, outputs)
+    if isinstance(step, ColumnTransformer):
         traced = []
         for name, part, _ in step.transformers_:
-            inputs = [sources[index] for index in step._transformer_to_input_indices[name]]
-            if part != "drop" and inputs:
-                changed = set(self._changed)  # Branches do not see each other's changes.
-                traced += self.trace(part, inputs)
-                self._changed = changed
-        if self._alters(step):
-            self._changed.update(traced)
+            inputs, place = step._transformer_to_input_indices[name], step.output_indices_[name]
+            if place.stop > place.start:
+                traced += _trace(part, [sources[index] for index in inputs], place.stop - place.start)
         return traced
-
-    def _trace_one(self, step: Any, sources: list[int]) -> list[int]:
-        if hasattr(step, "categories_"):
-            for source, levels in zip(sources, step.categories_, strict=True):
-                if source not in self._changed:
-                    self.levels[source] = tuple(v for v in levels.tolist() if not pd.isna(v))
-        copies = _copies(step, len(sources))
-        if copies is None:
-            self.mixer = self.mixer or type(step).__name__
-        if self._alters(step):
-            self._changed.update(sources)
-        traced = [MIXED] if copies is None else np.repeat(sources, copies).tolist()
-        if isinstance(step, SimpleImputer) and step.add_indicator:
-            traced += [sources[index] for index in step.indicator_.features_]
-        return traced
-
-    @staticmethod
-    def _alters(step: Any) -> bool:
-        """Whether a later encoder would see other values than the user's own."""
-        if isinstance(step, ColumnTransformer):
-            return any(Tracer._alters(part) for _, part, _ in step.transformers_ if part != "drop")
-        passes = isinstance(step, prep.FunctionTransformer) and step.func is None
-        return not (passes or isinstance(step, SimpleImputer | SelectorMixin))
+    if (copies := _copies(step, len(sources))) is None:
+        raise MixesColumns(type(step).__name__)
+    flagged = step.indicator_.features_ if isinstance(step, SimpleImputer) and step.add_indicator else ()
+    return [*np.repeat(sources, copies).tolist(), *(sources[index] for index in flagged)]
 
 
 def _copies(step: Any, width: int) -> Sequence[int] | np.ndarray | int | None:
