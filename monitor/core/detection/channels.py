@@ -14,6 +14,7 @@ import numpy as np
 from monitor.core.data.inputs import Inputs
 from monitor.core.detection.diagnosis import Diagnosis
 from monitor.core.detection.rescaling import best_rescaling
+from monitor.core.stats.bins import novel_fraction
 from monitor.core.stats.forest import SLOTS
 from monitor.core.stats.witnesses import MISSING_SLOT, Teacher, code, tilted
 
@@ -106,14 +107,24 @@ class Suspect:
         belief = (belief / np.bincount(self.donor_slots))[:, self.donor_slots]
         return belief / np.maximum(belief.sum(axis=1, keepdims=True), 1e-9)
 
-    def channels(self, others: Collection[int], by_slot: np.ndarray | None) -> Iterator[Channel]:
+    def channels(
+        self, others: Collection[int], by_slot: np.ndarray | None, is_worse: bool
+    ) -> Iterator[Channel]:
         """`by_slot` is the label's likelihood with each donor. `others` may have been crossed with it."""
         expected = self.belief.mean(axis=0)
         weighed = self.belief if by_slot is None else self.belief * by_slot[:, : PILE + 1]
-        yield replace(self._replaced(None, self.frequency[self.slot]), intact=self.associated, plain=False)
+        feature = self.rows.features[self.column]
+        # No map undoes a cut text or another encoder's vector. But a new signature under each text is as
+        # foreign as they are, so that counts only once the loss `is_worse`.
+        is_foreign = bool(feature.summary) and novel_fraction(self._sound, self.rows, self.column) > 0.5
+        unnamed = self._replaced(None, self.frequency[self.slot])
+        yield unnamed if is_foreign and is_worse else replace(unnamed, intact=self.associated, plain=False)
         yield replace(self._replaced(Diagnosis("scrambled"), expected[self.slot]), plain=False)
         if self.frequency[MISSING_SLOT] > expected[MISSING_SLOT]:
             yield self._replaced(Diagnosis("missing"), self.slot == MISSING_SLOT)
+        if feature.summary:
+            yield from self._beneath_summary(is_foreign)
+            return
         named = self._named_slots()
         if self.frequency[PILE] > expected[PILE]:
             yield self._replaced(Diagnosis("constant", (self._name(self.pile),)), self.slot == PILE)
@@ -126,8 +137,21 @@ class Suspect:
         if self.coding.ordered and len(np.unique(self.sound[np.isfinite(self.sound)])) > 2:
             yield from self._rescale(weighed)
         for other in others:
-            if self.rows.features[other].levels == self.rows.features[self.column].levels:
+            if self.rows.features[other].levels == feature.levels and not self.rows.features[other].summary:
                 yield self._crossed(other)
+
+    def _beneath_summary(self, is_foreign: bool) -> Iterator[Channel]:
+        """A map of a summary is no map of the values, unless it moves a time. Its offset is then in days."""
+        # Different texts can share a summary, and a time that is stuck grows older.
+        hit = ~np.isnan(self.values) if is_foreign else self.slot == PILE
+        shown = self.rows[hit].shown(self.column)
+        if len(set(shown)) == 1 < len(shown):
+            chance = self.frequency[self.slot] * hit / hit.mean()
+            yield self._replaced(Diagnosis("constant", (shown[0],)), chance)
+        elif self.rows.features[self.column].kind == "time" and hit.any():
+            older = np.nanmean(self.values) - np.nanmean(self.sound)
+            true, diagnosis = self.values - older, Diagnosis("rescaled", offset=float(f"{-older:.4g}"))
+            yield replace(self._mapped(diagnosis, {self.column: true}, self.density_of(true)), plain=False)
 
     def _replaced(self, diagnosis: Diagnosis | None, chance: np.ndarray, only: int | None = None) -> Channel:
         """The true value is lost, and the logged one comes with that `chance` in its place."""

@@ -145,7 +145,9 @@ def account(case: Case, column: int, others: Collection[int], without: Collectio
         logged = prior.sum(axis=1, keepdims=True)
         return float(merit), prior * likelihood / total, prior / logged, float(np.log(total / logged).mean())
 
-    channels = list(suspect.channels([other for other in others if other != column], with_donors))
+    channels = list(
+        suspect.channels([other for other in others if other != column], with_donors, case.is_worse)
+    )
     fits = [fitted(channel) for channel in channels]
     totals = [fit[0] for fit in fits]
     outcomes = case.changed_outcomes(suspect.slot if suspect.is_few_valued else None)

@@ -15,6 +15,7 @@ from monitor.core.stats.witnesses import Teacher
 
 CELLS_PER_CALL = 4_000_000
 TINY = 1e-200
+WORSE_BY = 4  # standard errors
 Predict = Callable[[Inputs, np.ndarray], np.ndarray]
 
 
@@ -34,6 +35,17 @@ class Case:
         return not np.isnan(self.rows.label[0])
 
     @cached_property
+    def is_worse(self) -> bool:
+        """Whether the loss of these rows is beyond doubt above that of the sound ones."""
+        if not self.has_labels or len(self.sound.labelled) < MIN_LABELS:
+            return False
+        now, before = (
+            self.loss.of_prediction(r.prediction, r.label) for r in (self.rows, self.sound.labelled)
+        )
+        error = np.sqrt(now.var() / len(now) + before.var() / len(before))
+        return bool(now.mean() - before.mean() > WORSE_BY * error)
+
+    @cached_property
     def _offset(self) -> np.ndarray:
         """What the loaded model misses of the served output, which a repair leaves as it is."""
         link, rows = self.loss.link, self.rows
@@ -42,12 +54,17 @@ class Case:
     def rescored(self, repair: dict[int, np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
         """What would have been served for `rows`, with other values in some columns."""
         rows = np.arange(len(self.rows)) if rows is None else rows
-        prediction = self.predict(_with(self.rows.inputs[rows], repair), self.rows.series[rows])
+        prediction = self.predict(self._with(self.rows.inputs[rows], repair), self.rows.series[rows])
         return self.loss.prediction(to_output(self.loss.link, prediction) + self._offset[rows])
 
     def repaired(self, repair: dict[int, np.ndarray], prediction: np.ndarray) -> "Case":
-        inputs = _with(self.rows.inputs[np.arange(len(self.rows))], repair)
+        inputs = self._with(self.rows.inputs, repair)
         return replace(self, rows=replace(self.rows, inputs=inputs, prediction=prediction))
+
+    def _with(self, inputs: Inputs, repair: dict[int, np.ndarray]) -> Inputs:
+        for column, values in repair.items():
+            inputs = inputs.with_column(column, values, self.sound.inputs)
+        return inputs
 
     def with_donors(self, suspect: Suspect) -> np.ndarray:
         """(rows, donors, outputs)."""
@@ -116,12 +133,6 @@ def open_case(sound: Sample, rows: Sample, predict: Predict, loss: Loss, exclude
     known = sound.labelled
     calibration = fit_calibration(loss.classifies, known.prediction, known.label)
     return Case(sound, rows, predict, loss, excluded, Teacher(sound.inputs), calibration)
-
-
-def _with(inputs: Inputs, repair: dict[int, np.ndarray]) -> Inputs:
-    for column, values in repair.items():
-        inputs.matrix[:, column] = values
-    return inputs
 
 
 def _unrelated(calibration: Calibration, rows: Sample) -> np.ndarray:
