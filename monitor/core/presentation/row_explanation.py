@@ -20,7 +20,7 @@ def explain_row(row: Rows, series: Series, reasons: int = 4) -> dict[str, Any]:
     output, label = row.explained.output[0], row.label[0]
     focus = int(output.argmax())
     explained = bool(row.has_shap[0])
-    values = {feature.name: row.inputs.values(at)[0] for at, feature in enumerate(series.features)}
+    values = {feature.name: row.inputs.shown(at)[0] for at, feature in enumerate(series.features)}
     effects = row.explained.shap[0, :, focus].astype(float)
     explanation: dict[str, Any] = {
         "id": row.table[ID][0].as_py(),

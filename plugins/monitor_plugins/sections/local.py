@@ -1,7 +1,5 @@
 """One row, explained three ways."""
 
-from dataclasses import replace
-
 import numpy as np
 from pydantic import Field
 from sklearn.linear_model import Ridge
@@ -40,18 +38,18 @@ class Local(Section, frozen=True):
 def _local_fit(view: View, row: Rows) -> Chart:
     """As LIME does for tables: a weighted linear fit on whether each value was kept or redrawn."""
     rng = np.random.default_rng(0)
-    others = view.after.rows.inputs.known()
+    others = view.after.rows.inputs
     focus = int(row.explained.output[0].argmax())
     size = np.nan_to_num(np.abs(row.explained.shap[0, view.series.feature_of_column, focus]))
     columns = np.argsort(-size, kind="stable")[:COLUMNS]
     kept = rng.random((NEIGHBOURS, len(columns))) < 0.5
-    matrix = np.repeat(row.inputs.matrix, NEIGHBOURS, axis=0)
-    drawn = others[rng.integers(len(others), size=NEIGHBOURS)][:, columns]
-    matrix[:, columns] = np.where(kept, matrix[:, columns], drawn)
-    output = view.model.output(replace(row.inputs, matrix=matrix))[:, focus]
+    keep = np.ones((NEIGHBOURS, len(others.features)), bool)
+    keep[:, columns] = kept
+    drawn = others[rng.integers(len(others), size=NEIGHBOURS)]
+    output = view.model.output(row.inputs[np.zeros(NEIGHBOURS, int)].mixed(drawn, keep))[:, focus]
     closeness = np.exp(-(~kept).sum(axis=1) / (0.75**2 * len(columns)))
     fit = Ridge(1e-3).fit(kept, output, closeness)
-    names = [f"{view.series.features[at].name} = {show(row.inputs.values(at)[0])}" for at in columns]
+    names = [f"{view.series.features[at].name} = {show(row.inputs.shown(at)[0])}" for at in columns]
     title = f"Local linear fit, fidelity {fit.score(kept, output, closeness):.2f}"
     caption = (
         "What keeping each value adds, among rows near this one. "

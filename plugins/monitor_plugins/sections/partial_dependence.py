@@ -10,7 +10,7 @@ from monitor.contracts import Section
 from monitor.core import charts as c
 from monitor.core.blocks import Block, Chart
 from monitor.core.presentation.view import View
-from monitor_plugins.sections.probing import grid_of, ice, some, with_column
+from monitor_plugins.sections.probing import grid_of, ice, some
 
 ROWS = 400
 
@@ -94,7 +94,7 @@ def _two_features(view: View, first: int, second: int) -> Chart:
     inputs, features = some(view.after.rows, ROWS // 2).inputs, view.series.features
     (across, across_names), (down, down_names) = (grid_of(inputs, first, 8), grid_of(inputs, second, 8))
     table = np.array(
-        [ice(view, with_column(inputs, second, value), first, across).mean(axis=1) for value in down]
+        [ice(view, inputs.with_column(second, value), first, across).mean(axis=1) for value in down]
     )
     spec = c.matrix(down_names, across_names, table, view.target)
     for layer in spec["layer"]:

@@ -1,7 +1,5 @@
 """Shared by sections that ask the model new questions, or fit small models of their own."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from monitor.core.attribution.attributor import Attributor
@@ -17,12 +15,6 @@ Meaning = list[tuple[int, str | None]]  # of each column of a design: (input col
 
 def some(rows: Rows, count: int) -> Rows:
     return rows[np.sort(shuffled(len(rows), count))]
-
-
-def with_column(inputs: Inputs, column: int, values: np.ndarray | float) -> Inputs:
-    matrix = np.array(inputs.matrix, order="F")
-    matrix[:, column] = values
-    return replace(inputs, matrix=matrix)
 
 
 def grid_of(inputs: Inputs, column: int, points: int = GRID_POINTS) -> tuple[np.ndarray, list[str]]:
@@ -44,7 +36,7 @@ def ice(
 ) -> np.ndarray:
     """(grid, rows): each row's prediction with one column set to each value."""
     repeated = inputs[np.tile(np.arange(len(inputs)), len(grid))]
-    return view.predict(with_column(repeated, column, np.repeat(grid, len(inputs))), model).reshape(
+    return view.predict(repeated.with_column(column, np.repeat(grid, len(inputs))), model).reshape(
         len(grid), -1
     )
 
@@ -61,7 +53,7 @@ def permutation_importance(
     rng = np.random.default_rng(0)
     usual = mean_loss(view, rows, rows.inputs, model)
     twice = rows[np.tile(np.arange(len(rows)), 2)]
-    permuted = (with_column(twice.inputs, at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns)
+    permuted = (twice.inputs.with_column(at, rng.permutation(twice.inputs.matrix[:, at])) for at in columns)
     return np.array([mean_loss(view, twice, inputs, model) - usual for inputs in permuted])
 
 

@@ -11,7 +11,7 @@ from monitor.contracts import Section
 from monitor.core.blocks import Block, Table, Text
 from monitor.core.presentation.view import View
 from monitor.core.stats.rows import Rows
-from monitor_plugins.sections.probing import grid_of, ice, mean_loss, some, with_column
+from monitor_plugins.sections.probing import grid_of, ice, mean_loss, some
 
 ROWS = 1000
 NOISE = 0.1
@@ -82,7 +82,7 @@ def _trials(view: View, rows: Rows, column: int) -> tuple[Figures, Figures]:
     moves: Figures = [None] * len(HEADER[1:])
     rises = moves.copy()
     for at, change in enumerate(changes):
-        inputs = with_column(rows.inputs, column, change)
+        inputs = rows.inputs.with_column(column, change)
         with suppress(ValueError):  # The model refuses it.
             moves[at] = float(np.abs(view.predict(inputs) - usual).mean())
             if usual_loss is not None:
