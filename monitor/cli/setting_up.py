@@ -58,6 +58,10 @@ def init(
     pickle: Annotated[
         bool, typer.Option("--pickle", help="Load the model as a pickle, which runs its code.")
     ] = False,
+    python: Annotated[
+        Path | None, typer.Option(help="The interpreter of the model's own environment.")
+    ] = None,
+    folder: Annotated[Path | None, typer.Option(help="Where the model's own modules are.")] = None,
     config: Config = None,
 ) -> None:
     """Look at a model and a data file, and write a commented monitor.yaml."""
@@ -66,7 +70,8 @@ def init(
     path = settings_path(config)
     if path.exists():
         raise InputError(f"{path} exists. Move it away, or name another with --config.")
-    text = draft(path.resolve().parent, data, model, reference, labels, label, pickle)
+    environment = {name: str(place) for name, place in (("python", python), ("folder", folder)) if place}
+    text = draft(path.resolve().parent, data, model, reference, labels, label, pickle, environment)
     path.write_text(text, "utf-8")
     print(f"Wrote {path}. Read it over, then run `monitor check` and `monitor run`.")
     for line in text.splitlines():

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.config.settings import Columns
-from monitor.core.data.inputs import encode
+from monitor.core.attribution.readings import first_reading
 from monitor.core.data.times import NO_TIME, read_times
 from monitor.core.data.values import as_numbers, distinct, is_missing, name_key, spelling_key, with_names
 from monitor.core.errors import InputError, listed
@@ -121,8 +121,8 @@ def _scored_by(model: Model | None, log: pa.Table, spare: Sequence[str]) -> list
     rows = log[:TRIED_ROWS]
     try:
         features = model.features(log, [], {}, "")
-        inputs = encode(features, with_names(rows, [f.name for f in features]))
-        answers = predict(model.link, model.output(inputs))
+        named = with_names(rows, [f.name for f in features])
+        answers = predict(model.link, first_reading(model, features, named, "").output(named))
     except ValueError:  # `monitor check` will say why.
         return []
     # A very good classifier is close to its labels too, but those take only two values.

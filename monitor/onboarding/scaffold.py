@@ -19,6 +19,7 @@ from monitor.core.model import Model
 from monitor.onboarding.infer_settings import guess
 
 PICKLES = (".pkl", ".pickle", ".joblib")
+NETWORKS = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".h5", ".keras")
 MODEL_TYPES = {
     ".json": ["xgboost", "catboost"],
     ".ubj": ["xgboost"],
@@ -89,17 +90,17 @@ def draft(
     labels: str | None,
     label: str | None,
     pickle: bool,
+    environment: dict[str, str],
 ) -> str:
     """The text of a monitor.yaml that is to be saved in `folder`."""
 
     def beside(settings: dict[str, Any]) -> dict[str, Any]:
-        place = "uri" if "uri" in settings else "path"
-        remote = "://" in settings[place]
-        return settings if remote else settings | {place: os.path.relpath(settings[place], folder)}
+        places = [key for key in ("uri", "path", *environment) if "://" not in settings.get(key, "://")]
+        return settings | {place: os.path.relpath(settings[place], folder) for place in places}
 
     log = _first_rows(data)
     label_log = _first_rows(labels) if labels else None
-    model_settings, model = _load(model_path, pickle) if model_path else (None, None)
+    model_settings, model = _load(model_path, pickle, environment) if model_path else (None, None)
     guessed = guess(model, log, label_log, label)
     if model is None and not guessed.prediction:
         raise InputError(f"With no --model, {data} needs a column of predictions, named such as `score`.")
@@ -132,11 +133,15 @@ def _first_rows(path: str) -> pa.Table:
     raise InputError(f"{path} has no rows.")
 
 
-def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
+def _load(path: Path, pickle: bool, environment: dict[str, str]) -> tuple[dict[str, str], Model]:
     """The settings of the first type that can read it, and the model."""
     ending = path.suffix.lower()
     if path.is_dir():
         choices = [{"type": "mlflow", "uri": str(path)}]
+    elif ending in NETWORKS:
+        raise InputError(
+            f"{path} is a neural network's own file. Export it to ONNX, as docs/models.md shows."
+        )
     elif pickle:
         choices = [{"type": "sklearn", "path": str(path), "format": "pickle"}]
     elif ending in PICKLES:
@@ -145,6 +150,7 @@ def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
         kinds = MODEL_TYPES.get(ending, ["xgboost", "lightgbm", "catboost"])
         choices = [{"type": kind, "path": str(path)} for kind in kinds]
 
+    choices = [choice | environment for choice in choices]
     # An ONNX graph does not say what its numbers mean; the labels settle that.
     context = model_context("regression" if ending == ".onnx" else None)
     failures = []
