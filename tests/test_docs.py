@@ -22,7 +22,7 @@ PAGES = {
 }
 HOMES = {
     "sources": "sources",
-    "models": "attribution",
+    "models": "models",
     "checks": "checks",
     "notifiers": "alerting",
     "sections": "reports",
