@@ -7,7 +7,7 @@ from itertools import takewhile
 import numpy as np
 import pyarrow as pa
 
-from monitor.core.data.inputs import encode
+from monitor.core.attribution.readings import first_reading
 from monitor.core.data.paths import decoded
 from monitor.core.data.tables import holds_lists, logged_predictions
 from monitor.core.data.values import as_numbers, spelling_key, with_names
@@ -28,7 +28,7 @@ def answers_of(model: Model | None, log: pa.Table, inputs: Sequence[str]) -> np.
     try:
         features = model.features(log, inputs, {}, "")
         rows = with_names(log[:TRIED_ROWS], [feature.name for feature in features])
-        return predict(model.link, model.output(encode(features, rows)))
+        return predict(model.link, first_reading(model, features, rows, "").output(rows))
     except ValueError:  # `monitor check` will say why.
         return None
 

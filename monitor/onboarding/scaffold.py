@@ -23,6 +23,7 @@ from monitor.onboarding.names import ID_NAMES, LABEL_NAMES, PREDICTION_NAMES, TI
 
 SAMPLE_ROWS, MOST_READ = 20_000, 200_000
 PICKLES = (".pkl", ".pickle", ".joblib")
+NETWORKS = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".h5", ".keras")
 MODEL_TYPES = {
     ".json": ["xgboost", "catboost"],
     ".ubj": ["xgboost"],
@@ -112,20 +113,20 @@ def draft(
     labels: str | None,
     label: str | None,
     pickle: bool,
+    environment: dict[str, str],
 ) -> str:
     """The text of a monitor.yaml that is to be saved in `folder`."""
 
     def beside(settings: dict[str, Any]) -> dict[str, Any]:
-        place = "uri" if "uri" in settings else "path"
-        remote = "://" in settings[place]
-        return settings if remote else settings | {place: os.path.relpath(settings[place], folder)}
+        places = [key for key in ("uri", "path", *environment) if "://" not in settings.get(key, "://")]
+        return settings | {place: os.path.relpath(settings[place], folder) for place in places}
 
     def source(path: str, format: str | None = None) -> dict[str, Any]:
         if _is_pushed(path):
             return {"type": "push"} | ({} if path == "push" else {"format": path})
         return beside({"type": "file", "path": path}) | ({"format": format} if format else {})
 
-    model_settings, model = _load(model_path, pickle) if model_path else (None, None)
+    model_settings, model = load_file(model_path, pickle, environment) if model_path else (None, None)
     inputs = list(model.names or ()) if model else []
     label_log = flatten(_first_rows(labels), None, (), False) if labels and not _is_pushed(labels) else None
     if _is_pushed(data):
@@ -200,11 +201,15 @@ def _first_rows(path: str) -> pa.Table:
     return stack(tables.values())
 
 
-def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
+def load_file(path: Path, pickle: bool, environment: dict[str, str]) -> tuple[dict[str, str], Model]:
     """The settings of the first type that can read it, and the model."""
     ending = path.suffix.lower()
     if path.is_dir():
         choices = [{"type": "mlflow", "uri": str(path)}]
+    elif ending in NETWORKS:
+        raise InputError(
+            f"{path} is a neural network's own file. Export it to ONNX, as docs/models.md shows."
+        )
     elif pickle:
         choices = [{"type": "sklearn", "path": str(path), "format": "pickle"}]
     elif ending in PICKLES:
@@ -213,6 +218,7 @@ def _load(path: Path, pickle: bool) -> tuple[dict[str, str], Model]:
         kinds = MODEL_TYPES.get(ending, ["xgboost", "lightgbm", "catboost"])
         choices = [{"type": kind, "path": str(path)} for kind in kinds]
 
+    choices = [choice | environment for choice in choices]
     # An ONNX graph does not say what its numbers mean; the labels settle that.
     context = model_context("regression" if ending == ".onnx" else None)
     failures = []

@@ -83,7 +83,7 @@ def affected_csv(viewer: Viewer, incident: Incident) -> Response:
 def _cells(rows: Rows, series: Series, inputs: Sequence[str], zone: tzinfo) -> Iterator[Sequence[Any]]:
     """Of several classes, the prediction is the likeliest one."""
     loss, output, empty = series.baseline.loss, rows.explained.output, [None] * len(rows)
-    values = {feature.name: rows.inputs.values(at) for at, feature in enumerate(series.features)}
+    values = {feature.name: rows.inputs.logged(at) for at, feature in enumerate(series.features)}
     served, losses = loss.prediction(output), np.full(len(rows), np.nan)
     served = served if rows.logged is None else np.where(np.isfinite(rows.logged), rows.logged, served)
     losses[rows.has_label] = loss.value(output[rows.has_label], rows.label[rows.has_label])
@@ -115,6 +115,8 @@ def _text(rows: Iterable[Sequence[Any]]) -> str:
 
 def _inert(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
+    if isinstance(cell, np.ndarray):
+        return cell.tolist()
     if cell != cell:  # NaN
         return None
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell

@@ -22,7 +22,7 @@ def affected(incident: Incident, rows: Rows, series: Series) -> np.ndarray:
     if not columns:
         return flags
     diagnosis = incident.culprits[0].diagnosis or {"kind": incident.key}
-    values = [pd.Series(rows.inputs.values(column)) for column in columns]
+    values = [pd.Series(rows.inputs.shown(column)) for column in columns]
     match diagnosis["kind"]:
         case "missing" | "type":
             hit = [one.isna() for one in values]

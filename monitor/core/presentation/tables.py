@@ -19,7 +19,7 @@ def worst_rows(
     view: View, rows: Rows, badness: np.ndarray, columns: Sequence[int], title: str, measure: str
 ) -> Table:
     prediction, _ = view.outcomes(rows)
-    values = [rows.inputs.values(column) for column in columns]
+    values = [rows.inputs.shown(column) for column in columns]
     body = [
         [
             view.row_link(rows, at),
