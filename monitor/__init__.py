@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from monitor.core.errors import InputError
     from monitor.core.stats.change_points import change_points
     from monitor.explainer import LossExplainer
+    from monitor.gate.judging import judge
 
-__all__ = ["InputError", "LossExplainer", "analyze", "change_points"]
+__all__ = ["InputError", "LossExplainer", "analyze", "change_points", "judge"]
 
 # Imported on first use, so that the command line starts without numba and pandas.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "LossExplainer": "monitor.explainer",
     "analyze": "monitor.analysis",
     "change_points": "monitor.core.stats.change_points",
+    "judge": "monitor.gate.judging",
 }
 
 

@@ -109,15 +109,33 @@ def analyze(
     label: str = "label",
     window: str | timedelta = "1d",
     *,
-    task: Task | None = None,
-    prediction: str | list[str] | None = None,
     threads: int | None = None,
     **settings: Any,
 ) -> Analysis:
     """Monitor `live` as the daemon would, with nothing to set up.
 
-    `settings` are a monitor's, as in monitor.yaml. `model` or `reference` may be None.
+    `settings` are `prediction`, and a monitor's as in monitor.yaml. `model` or `reference` may be None.
     """
+    job = job_of_frames(model, reference, live, time, label, window=window, **settings)
+    folder = tempfile.mkdtemp(prefix="shapley-monitor-")
+    db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)
+    weakref.finalize(job, _discard, db, folder)
+    db.upgrade()
+    for error in poll(job, db, Threads(threads), routes={}).errors.values():
+        raise InputError(error)
+    return Analysis(job, db)
+
+
+def job_of_frames(
+    model: Any,
+    reference: pd.DataFrame | None,
+    live: pd.DataFrame,
+    time: str = "timestamp",
+    label: str = "label",
+    task: Task | None = None,
+    prediction: str | list[str] | None = None,
+    **settings: Any,
+) -> Job:
     if not isinstance(live, pd.DataFrame) or not isinstance(reference, pd.DataFrame | None) or live.empty:
         raise InputError("live must be a DataFrame with rows, and reference a DataFrame or None.")
     found = [str(name) for frame in (live, reference) if frame is not None for name in frame.columns]
@@ -139,19 +157,11 @@ def analyze(
     if read is not None:
         ready["model"] = Loaded(model=read)
         task = task or read.task
-    values = {"name": "model", "task": task, "window": window, "columns": columns}
+    values = {"name": "model", "task": task, "columns": columns}
     if read is not None and read.coded:
         values["categories"] = stated_categories(live if reference is None else reference)
     values |= dict.fromkeys(ready, "given") | settings
-    job = Job.from_settings(validate(MonitorSettings, values, Path.cwd(), "analyze"), Path.cwd(), **ready)
-
-    folder = tempfile.mkdtemp(prefix="shapley-monitor-")
-    db = Database(f"sqlite:///{Path(folder, 'db')}", durable=False)
-    weakref.finalize(job, _discard, db, folder)
-    db.upgrade()
-    for error in poll(job, db, Threads(threads), routes={}).errors.values():
-        raise InputError(error)
-    return Analysis(job, db)
+    return Job.from_settings(validate(MonitorSettings, values, Path.cwd(), "analyze"), Path.cwd(), **ready)
 
 
 def _discard(db: Database, folder: str) -> None:

@@ -244,11 +244,12 @@ class Message:
     incident: Incident | None = None
     feature: str = ""  # the first culprit as first announced; it never changes, so it suits a label
     attachment: Attachment | None = None
-    # The incident's `check`, `severity` and `feature` as announced: a receiver's labels must not change.
+    # Tags, `check`, `severity` and `feature` as announced: a receiver's labels must not change.
     labels: Mapping[str, str] = field(default_factory=dict)
     replaces: Mapping[str, str] = field(
         default_factory=dict
     )  # those of the warning that has become this page
+    others: Sequence[Incident] = ()  # of the same fault, in other monitors
 
 
 class DeliveryError(Exception):
@@ -262,6 +263,8 @@ class DeliveryError(Exception):
 class Notifier(Plugin, frozen=True):
     # For a receiver that forgets: "opened" is sent again this often while the incident lasts.
     repeat_every: ClassVar[timedelta | None] = None
+    # For one that routes and groups alerts itself: a fault in several monitors is sent once for each.
+    groups_alerts: ClassVar[bool] = False
 
     @abstractmethod
     def send(self, message: Message) -> None:

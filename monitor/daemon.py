@@ -5,9 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Literal
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from monitor.config.loading import build_notifiers
 from monitor.config.settings import Settings
@@ -19,6 +22,7 @@ from monitor.pipeline.rebuild import rebuild
 from monitor.runtime.executors import open_executor
 from monitor.runtime.job import Job
 from monitor.runtime.paging import why_no_page
+from monitor.store import incidents, monitors
 from monitor.store.database import STORE_DOWN, Database
 from monitor.store.monitor_store import MonitorStore
 
@@ -29,6 +33,7 @@ DELIVERY_THREADS = 64
 TURN_SECONDS = 15
 LONGEST_BACK_OFF = timedelta(seconds=30)
 DELIVER_SECONDS, REPORT_SECONDS = 2, 20
+TIDY_SECONDS = 60
 REPORT_RETRY = timedelta(minutes=5)
 
 log = logging.getLogger(__name__)
@@ -72,6 +77,7 @@ class Daemon:
     def run_once(self) -> None:
         for job in self.jobs.values():
             self.catch_up(job)
+        self._end_the_gone()
         if not self.stopping.is_set():  # A report would be of the part that was read.
             self._make_reports()
         deliver(self.db, self.notifiers, self.settings.url, retry_now=True)
@@ -100,6 +106,7 @@ class Daemon:
         self._scheduler.start()
         add = partial(self._scheduler.add_job, trigger="interval", executor="side")
         add(self._deliver, seconds=DELIVER_SECONDS, max_instances=DELIVERY_THREADS)
+        add(self._end_the_gone, seconds=TIDY_SECONDS, next_run_time=datetime.now(UTC))
         add(self._make_reports, seconds=REPORT_SECONDS)
         for name in self.jobs:
             self._schedule(name, datetime.now(UTC))
@@ -108,12 +115,12 @@ class Daemon:
         for name in ("database", "listen", "executor"):
             if getattr(settings, name) != getattr(self.settings, name):
                 raise InputError(f"A change of `{name}` needs a restart.")
-        before = self.jobs
         self._adopt(settings)
         self.errors = {name: error for name, error in self.errors.items() if name in self.jobs}
+        self._end_the_gone()
         for name, job in self.jobs.items():
-            if job is not before.get(name):
-                self._schedule(name, datetime.now(UTC))
+            job.models.unload()
+            self._schedule(name, datetime.now(UTC))
 
     def close(self) -> None:
         """Steps that are running store their current batch first."""
@@ -178,6 +185,18 @@ class Daemon:
             self.errors[name] = error
         else:
             self.errors.pop(name, None)
+
+    def _end_the_gone(self) -> None:
+        """Nothing else would end the incidents of a monitor that has left the settings."""
+        with (
+            suppress(SQLAlchemyError),
+            self.db.write() as connection,
+        ):  # The polls report a store that is down.
+            for gone in monitors.claim(connection, self.settings.file, self.jobs):
+                if count := incidents.end_all(connection, gone.id):
+                    log.info(
+                        "%s is no longer in the settings. Ended its open incidents: %d.", gone.name, count
+                    )
 
     def _deliver(self) -> None:
         try:

@@ -16,6 +16,7 @@ from monitor.core.data.durations import parse_duration
 
 if TYPE_CHECKING:
     from monitor.config.settings import Settings
+    from monitor.core.incidents import Incident
 
 USUAL_WINDOWS = 14
 app = typer.Typer()
@@ -42,8 +43,17 @@ def print_incidents(settings: "Settings", as_json: bool = False) -> None:
         found = find(connection)
     if as_json:
         return print_json([incident.to_json() for incident in found])
-    rows = ([str(i.id), i.monitor, i.severity, i.state, i.summary] for i in found)
-    return print_table(["id", "monitor", "severity", "state", "summary"], rows, "No incidents.")
+    zones = {monitor.name: monitor.windowing.zone for monitor in settings.monitors}
+
+    def row(one: "Incident") -> list[str | None]:
+        times = (
+            f"{time.astimezone(zones.get(one.monitor, UTC)):%Y-%m-%d %H:%M}" if time else None
+            for time in (one.detected, one.resolved)
+        )
+        return [str(one.id), one.monitor, one.severity, one.state, *times, one.summary]
+
+    columns = ["id", "monitor", "severity", "state", "detected", "ended", "summary"]
+    return print_table(columns, map(row, found), "No incidents.")
 
 
 @app.command()

@@ -6,13 +6,15 @@ import signal
 import sys
 import uuid
 from contextlib import closing
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from monitor.cli.console import Config, Name, fail, progress, read_settings, settings_path, store
-from monitor.core.errors import describe
+from monitor.core.errors import InputError, describe
+from monitor.core.incidents import graver
 
 if TYPE_CHECKING:
     from monitor.config.settings import Settings
@@ -25,18 +27,30 @@ app.add_typer(db_app, name="db")
 log = logging.getLogger("monitor")
 
 
+class Level(StrEnum):
+    info = "info"
+    warning = "warning"
+    critical = "critical"
+
+
 @app.command()
 def run(
     once: Annotated[
         bool,
         typer.Option("--once", help="Catch up and exit; non-zero if a monitor failed or it was stopped."),
     ] = False,
+    fail_on: Annotated[
+        Level | None, typer.Option(help="With --once: exit 3 if such an incident, or a graver one, is open.")
+    ] = None,
     json_logs: Annotated[bool, typer.Option("--json-logs", help="Log one JSON object per line.")] = False,
     config: Config = None,
 ) -> None:
-    """Run the daemon. SIGTERM stops it cleanly, and SIGHUP reloads the settings."""
+    """Run the daemon. SIGTERM stops it cleanly, and SIGHUP reloads settings, models and references."""
     if once:
-        raise typer.Exit(bool(catch_up(read_settings(config, json_logs))))
+        settings = read_settings(config, json_logs)
+        raise typer.Exit(1 if catch_up(settings) else _status(settings, fail_on) if fail_on else 0)
+    if fail_on:
+        raise InputError("--fail-on goes with --once.")
     # Before the slow imports, so that an early signal is not fatal.
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()
     for name in ("SIGTERM", "SIGINT", "SIGHUP"):
@@ -74,6 +88,23 @@ def catch_up(settings: "Settings") -> dict[str, str]:
                 for name in daemon.jobs:
                     log.info("%s", records.status_line(connection, name))
     return daemon.errors
+
+
+def _status(settings: "Settings", level: Level) -> int:
+    """A monitor that has judged nothing has no incidents either, which must not pass."""
+    from monitor.reports.health import coverage_of
+    from monitor.store import incidents
+
+    with store(settings) as db, db.read() as connection:
+        found = [one for m in settings.monitors for one in incidents.find(connection, m.name, state="open")]
+        coverages = {monitor.name: coverage_of(connection, monitor) for monitor in settings.monitors}
+    grave = [one for one in found if graver(one.severity, level.value) == one.severity]
+    blind = {name: one.reason for name, one in coverages.items() if not one.is_judging}
+    for one in grave:
+        fail(f"{one.monitor}: incident {one.id} is open ({one.severity}). {one.summary}")
+    for name, reason in blind.items():
+        fail(f"{name} could not be judged. {reason}")
+    return 3 if grave else 2 if blind else 0
 
 
 def _exit_cut_short() -> NoReturn:

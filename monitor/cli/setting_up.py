@@ -9,6 +9,7 @@ from monitor.cli import reading, running
 from monitor.cli.console import (
     AsJson,
     Config,
+    Name,
     fail,
     print_json,
     print_table,
@@ -94,6 +95,28 @@ def check(config: Config = None) -> None:
         else:
             print(f"{outcome:6} {subject}: {printable(remark)}")
     raise typer.Exit(failed)
+
+
+@app.command("test")
+def test_batch(
+    name: Name,
+    data: Annotated[str, typer.Option(help="The batch: a file, a folder or a glob.")],
+    model: Annotated[Path | None, typer.Option(help="A candidate, to compare with the served model.")] = None,
+    tolerance: Annotated[float, typer.Option(min=0, help="How much higher its loss may be.")] = 0.02,
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Judge a batch or a candidate model. Exit 0: sound; 1: harmful; 2: could not judge."""
+    from monitor.gate.files import job_of_files
+    from monitor.gate.judging import judge_job
+    from monitor.gate.verdict import EXIT_CODES
+
+    verdict = judge_job(lambda: job_of_files(read_settings(config), name, data, model), tolerance)
+    if as_json:
+        print_json(verdict.to_json())
+    else:
+        print("\n".join(map(printable, verdict.lines())))
+    raise typer.Exit(EXIT_CODES[verdict.verdict])
 
 
 @app.command()

@@ -10,6 +10,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from monitor.config.fleet import assemble
 from monitor.config.registry import plugin_class
 from monitor.config.settings import PluginSettings, Settings
 from monitor.contracts import Notifier
@@ -25,6 +26,11 @@ Shape = TypeVar("Shape", bound=BaseModel)
 
 
 def load_settings(path: Path) -> Settings:
+    folder, values = path.resolve().parent, assemble(_read(path), path, _read)
+    return validate(Settings, values | {"folder": folder, "file": path.name}, folder, str(path))
+
+
+def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no {path}. Run `monitor init`, or name one with --config.")
     if path.stat().st_size > MAX_BYTES:
@@ -41,8 +47,7 @@ def load_settings(path: Path) -> Settings:
         raise InputError(f"{path} nests too deeply or holds over {MAX_VALUES:,} values.") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings, starting with `monitors:`.")
-    folder = path.resolve().parent
-    return validate(Settings, values | {"folder": folder}, folder, str(path))
+    return values
 
 
 def build(kind: str, settings: PluginSettings, folder: Path, where: str) -> Any:
@@ -63,10 +68,18 @@ def validate(shape: type[Shape], values: dict[str, Any], folder: Path, where: st
     try:
         valid = shape.model_validate(values, context={"folder": folder})
     except ValidationError as error:
-        faults = [_explain(shape, fault) for fault in error.errors()]
+        faults = [_whose(values, fault) + _explain(shape, fault) for fault in error.errors()]
         raise InputError(f"{where}: " + "\n".join(dict.fromkeys(faults))) from None
     _remember_secrets(valid)
     return valid
+
+
+def _whose(values: dict[str, Any], fault: Any) -> str:
+    """Among many monitors, from several files, a position says little."""
+    match fault["loc"], values.get("monitors"):
+        case ("monitors", int(at), *_), [_, _, *_] as monitors if isinstance(monitors[at], dict):
+            return f'In the monitor "{monitors[at].get("name", "with no name")}", '
+    return ""
 
 
 def _explain(shape: type[BaseModel], fault: Any) -> str:

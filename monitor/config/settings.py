@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, date, datetime, timedelta
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
@@ -43,6 +44,11 @@ DEFAULT_SECTIONS = (
     "data_quality",
     "model_card",
 )
+# Labels of metrics and alerts, which a tag would overwrite.
+OWN_LABELS = (
+    "alertname", "check", "feature", "incident", "instance", "job", "metric", "monitor", "notifier", "part",
+    "reason", "segment", "severity", "step", "version",
+)  # fmt: skip
 VERSION = "{version}"
 # The column in which stored rows have their `columns.join`, as one text.
 JOIN = "__join"
@@ -86,10 +92,17 @@ class CheckSettings(PluginSettings, frozen=True):
     name: str | None = None  # distinguishes two checks of one type
 
 
-class NotifySettings(PluginSettings, frozen=True):
+class NotifySettings(PluginSettings, frozen=True, coerce_numbers_to_str=True):
     name: str | None = None
-    monitors: list[str] | None = None
+    monitors: list[str] | None = None  # names or globs
+    tags: dict[str, Names] = {}
     min_severity: Severity = "warning"
+
+    def covers(self, monitor: "MonitorSettings") -> bool:
+        is_named = self.monitors is None or any(fnmatchcase(monitor.name, one) for one in self.monitors)
+        return is_named and all(
+            monitor.tags.get(tag) in _as_list(values) for tag, values in self.tags.items()
+        )
 
 
 class Columns(Strict, frozen=True, coerce_numbers_to_str=True):
@@ -152,8 +165,27 @@ def _holiday(day: object) -> str:
     return str(day)
 
 
+def require_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise InputError("A monitor's name has at most 100 letters, digits and `_.-`")
+    return name
+
+
+def _tag(name: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z][a-zA-Z0-9_]*", name) or name in OWN_LABELS:
+        raise ValueError(
+            f'"{name}" cannot be a tag; write letters, digits and `_`, and none of {", ".join(OWN_LABELS)}'
+        )
+    return name
+
+
+def _word(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
 class MonitorSettings(Strict, frozen=True):
-    name: str = Field(pattern=r"^\w[\w.-]{0,99}$")
+    name: Annotated[str, AfterValidator(require_name)]
+    tags: dict[Annotated[str, AfterValidator(_tag)], Annotated[str, BeforeValidator(_word)]] = {}
     task: Task
     predictions: PluginSettings
     model: PluginSettings | None = None
@@ -180,6 +212,7 @@ class MonitorSettings(Strict, frozen=True):
     holidays: list[Annotated[str, BeforeValidator(_holiday)]] = []
     segments: list[str] = []
     checks: list[CheckSettings] = [CheckSettings(type=name) for name in DEFAULT_CHECKS]
+    more_checks: list[CheckSettings] = []
     challengers: dict[str, PluginSettings] = {}
     background_rows: int = Field(1000, ge=1, le=20_000)
     explain_rows: int | None = Field(None, ge=30)
@@ -189,6 +222,11 @@ class MonitorSettings(Strict, frozen=True):
     @property
     def windowing(self) -> Windowing:
         return Windowing(self.window, self.timezone)
+
+    @property
+    def all_checks(self) -> dict[str, CheckSettings]:
+        """By name. One of `more_checks` takes the place of any with the same name."""
+        return {check.name or check.type: check for check in (*self.checks, *self.more_checks)}
 
     @property
     def labels_mature(self) -> bool:
@@ -223,7 +261,8 @@ class MonitorSettings(Strict, frozen=True):
             raise ValueError("columns.request_id pairs columns.features with columns.prediction; set both")
         if self.costs and self.task != "binary":
             raise ValueError("costs are of a binary model's decisions; leave them out")
-        _require_distinct([check.name or check.type for check in self.checks], "checks")
+        for checks in (self.checks, self.more_checks):
+            _require_distinct([check.name or check.type for check in checks], "checks")
         return self
 
 
@@ -283,6 +322,7 @@ class Settings(Strict, frozen=True):
     notify: list[NotifySettings] = [NotifySettings(type="log")]
     reports: list[ReportSettings] = []
     folder: Path = Field(default_factory=Path.cwd)  # set by the loader
+    file: str = ""  # and so is this: its name
 
     @property
     def address(self) -> tuple[str, int]:
@@ -329,8 +369,14 @@ class Settings(Strict, frozen=True):
     def _names_refer_to_something(self) -> Self:
         _require_distinct([monitor.name for monitor in self.monitors], "monitors")
         _require_distinct([route.name for route in self.notify if route.name], "notifiers")
-        routed = [name for route in self.notify for name in route.monitors or ()]
-        for name in (*routed, *self.tokens.push, *(report.monitor for report in self.reports)):
+        names = [monitor.name for monitor in self.monitors]
+        for pattern in (pattern for route in self.notify for pattern in route.monitors or ()):
+            if not any(fnmatchcase(name, pattern) for name in names):
+                self.monitor(pattern)
+        for name, route in self.routes.items():
+            if route.tags and not any(map(route.covers, self.monitors)):
+                raise ValueError(f"no monitor has the tags of the notifier {name}, so it would never be used")
+        for name in (*self.tokens.push, *(report.monitor for report in self.reports)):
             self.monitor(name)
         for name in (name for report in self.reports for name in report.notify):
             if name not in self.routes:

@@ -33,6 +33,9 @@ class Records(Protocol):
     def sample(self, windows: Sequence[Window], most: int, series: int | None = None) -> Sample:
         """A seeded sample, in order of time; of one `series`, or of all."""
 
+    def tables(self, window: Window) -> Sequence[Any]:
+        """All of a window's rows as they were logged, in Arrow tables."""
+
     def reference(self) -> Sample: ...
 
     def predict(self, inputs: Inputs, series: np.ndarray) -> np.ndarray:
@@ -78,6 +81,7 @@ class History:
     records: Records | None = None
     threshold: float = 0.5  # of a binary model's decisions
     costs: tuple[float, float] | None = None  # of a false positive and a false negative
+    is_batch: bool = False  # for `monitor test`: its one window has no date, and no past but the reference
 
     @property
     def model(self) -> "Series":
@@ -90,10 +94,16 @@ class History:
         """In the data's time."""
         return self.windows[-1].end
 
+    def since(self, onset: datetime) -> str:
+        """For a summary, with its leading space."""
+        return "" if self.is_batch else f" since {self.windowing.show(onset)}"
+
     @cached_property
     def calendar(self) -> np.ndarray:
         """Flags for the input columns that follow the calendar."""
-        return follows_calendar([*self.baseline, *self.windows], self.model.profile.bins.listed)
+        return follows_calendar(
+            [*self.baseline, *self.windows[: 0 if self.is_batch else None]], self.model.profile.bins.listed
+        )
 
     @property
     def check_incidents(self) -> list[Incident]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.optimize import linear_sum_assignment
 
-from monitor.core.data.inputs import holds_text
+from monitor.core.data.inference import holds_text
 from monitor.core.data.values import Column, as_numbers, as_text, distinct
 from monitor.onboarding.names import SCORE_LIKE_NAMES, named
 

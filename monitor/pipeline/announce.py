@@ -5,19 +5,19 @@ Those that a backlog has ended are never sent.
 
 from collections.abc import Mapping
 
-from monitor.config.settings import NotifySettings
+from monitor.config.settings import MonitorSettings, NotifySettings
 from monitor.core.incidents import Incident, Severity, graver
 from monitor.store import incidents, outbox
 from monitor.store.monitor_store import MonitorStore
 
 
-def announce(store: MonitorStore, routes: Mapping[str, NotifySettings]) -> None:
+def announce(store: MonitorStore, settings: MonitorSettings, routes: Mapping[str, NotifySettings]) -> None:
     with store.read() as connection:
         told = [
             (incident, name, outbox.opening(connection, incident.id, name))
             for incident in incidents.find(connection, store.id, state="open")
             for name, route in routes.items()
-            if _takes(route, incident)
+            if route.covers(settings) and graver(incident.severity, route.min_severity) == incident.severity
         ]
     news = [
         (one, name, row)
@@ -31,6 +31,7 @@ def announce(store: MonitorStore, routes: Mapping[str, NotifySettings]) -> None:
             # Fixed here, since a receiver's labels must not change afterwards.
             content = {
                 "labels": {
+                    **settings.tags,
                     "check": incident.check,
                     "severity": incident.severity,
                     "feature": incident.feature,
@@ -45,8 +46,3 @@ def announce(store: MonitorStore, routes: Mapping[str, NotifySettings]) -> None:
 
 def _is_graver(incident: Incident, announced: Severity) -> bool:
     return graver(incident.severity, announced) != announced
-
-
-def _takes(route: NotifySettings, incident: Incident) -> bool:
-    severe = graver(incident.severity, route.min_severity) == incident.severity
-    return severe and (route.monitors is None or incident.monitor in route.monitors)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -13,12 +13,14 @@ from sqlalchemy import Row
 from monitor.contracts import Attachment, DeliveryError, Message, Notifier
 from monitor.core.errors import describe
 from monitor.core.incidents import SEVERITIES, Incident
+from monitor.pipeline import grouping
 from monitor.reports import records
 from monitor.runtime.timeouts import in_background
 from monitor.store import incidents, outbox
 from monitor.store.database import Database
 
 SEND_SECONDS = 60
+LISTED_MONITORS = 10
 FIRST_RETRY = timedelta(seconds=2)
 LONGEST_RETRY = timedelta(minutes=5)
 log = logging.getLogger(__name__)
@@ -39,16 +41,19 @@ def _deliver_to(db: Database, name: str, notifier: Notifier, url: str, retry_now
             return
         with locked.read() as connection:
             rows = outbox.pending(connection, name)
-        lost = 0.0
+        lost, is_up = 0.0, False
         for row in sorted(rows, key=_urgency):
-            if row.due > datetime.now(UTC) and not (retry_now and row.attempts):
+            if row.due > datetime.now(UTC) and not ((retry_now or is_up) and row.attempts):
                 continue
-            message = _about_incident(locked, row, url) if row.incident_id else _about_report(row)
+            if row.incident_id:
+                message = _about_incident(locked, row, url, notifier.groups_alerts, gather=not retry_now)
+            else:
+                message = _about_report(row)
             if message is None:
                 continue
             started = time.monotonic()
             if _send(locked, row, notifier, message):
-                retry_now = True  # It is up, so what failed need not wait.
+                is_up = True  # So what failed need not wait.
             else:
                 lost += time.monotonic() - started
             # A failure may be one message's own, so the next is tried, until time-outs show that it is down.
@@ -68,21 +73,26 @@ def _about_report(row: Row[Any]) -> Message:
     return Message("report", row.message_id, *texts, attachment=Attachment(content["file"], row.attachment))
 
 
-def _about_incident(db: Database, row: Row[Any], url: str) -> Message | None:
-    """None if the message must wait, or has lost its point and is dropped."""
+def _about_incident(db: Database, row: Row[Any], url: str, one_each: bool, gather: bool) -> Message | None:
+    """None if the message must wait, or has lost its point and is dropped.
+
+    A receiver that groups alerts gets `one_each` for a fault in several monitors. Others get one for all.
+    """
     with db.read() as connection:
         incident = incidents.get(connection, row.incident_id)
         opening = outbox.opening(connection, row.incident_id, row.notifier)
-    assert opening is not None
+        assert opening is not None
+        lasting = grouping.joined(connection, row.notifier, incident)
+        is_gathering = gather and row.event == "opened" and grouping.is_gathering(connection, row, incident)
     if row.event == "resolved":
-        wait = not opening.sent and opening.due is not None
+        wait = bool(lasting) or (not opening.sent and opening.due is not None)
         pointless = not opening.sent
-    elif incident.resolved:
+    elif incident.resolved and not lasting:
         wait = False
         pointless = bool(opening.sent) or incident.is_silenced(incident.resolved)
     else:
-        wait = incident.is_silenced(datetime.now(UTC))
-        pointless = False
+        wait = is_gathering or incident.is_silenced(datetime.now(UTC))
+        pointless = opening.due is None  # Another message has just taken it in.
 
     if wait:
         return None
@@ -92,11 +102,27 @@ def _about_incident(db: Database, row: Row[Any], url: str) -> Message | None:
         return None
     message = compose(row.event, row.message_id, incident, url, row.content["labels"])
     if row.event == "opened":
-        return replace(message, replaces=row.content.get("replaces", {}))
+        with db.write() as connection:
+            if not (one_each or row.sent) and grouping.join(connection, row, incident):
+                return None
+            others = [one for one, _ in grouping.same_fault(connection, row.notifier, incident)]
+        return replace(_of_several(message, others, url), replaces=row.content.get("replaces", {}))
     with db.read() as connection:
         return replace(
             message, text=f"{message.text} {records.latest_loss(connection, row.monitor_id)}".strip()
         )
+
+
+def _of_several(message: Message, others: Sequence[Incident], url: str) -> Message:
+    incident = message.incident
+    if not (others and incident):
+        return message
+    count = len({incident.monitor, *(one.monitor for one in others)})
+    title = f'[{message.labels["severity"]}] "{incident.feature}" broke in {count} models'
+    rest = [f"{one.monitor} ({url}/incidents/{one.id})" for one in others]
+    also = ", ".join(rest[:LISTED_MONITORS]) + " and more" * (len(rest) > LISTED_MONITORS)
+    text = f"In {incident.monitor}: {message.text} Also in {also}."
+    return replace(message, title=title, text=text, others=others)
 
 
 def compose(

@@ -63,7 +63,7 @@ def poll(
             turn.run("evaluate", evaluate, checks, job.models)
         turn.run("prune", prune, settings)
     turn.run("watch", watch_clock, CheckRunner(settings, job.checks))
-    turn.run("announce", announce, routes)
+    turn.run("announce", announce, settings, routes)
     turn.record()
     return turn
 

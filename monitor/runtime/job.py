@@ -33,7 +33,7 @@ class Job:
         streams = {name: getattr(settings, name) for name in ("predictions", "labels", "reference")}
         sources = {name: plugin("sources", name, chosen) for name, chosen in streams.items() if chosen}
         listed = {name: PluginSettings(type=name) for name in ALWAYS_CHECKED}
-        listed |= {check.name or check.type: check for check in settings.checks}
+        listed |= settings.all_checks
         checks = {name: plugin("checks", f"check {name}", chosen) for name, chosen in listed.items()}
         for name, challenger in settings.challengers.items():
             plugin("models", f"challenger {name}", challenger)

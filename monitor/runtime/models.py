@@ -68,6 +68,10 @@ class Models:
             for version in versions:
                 self.serving(store, version)
 
+    def unload(self) -> None:
+        """The next poll reads the model and the reference again. If neither changed, its series goes on."""
+        self.loaded = {}
+
     def serving(self, store: MonitorStore, version: str) -> Loaded | None:
         """The model for a version's new rows. None until there are the rows that it takes to set it up."""
         loader = self.loader_for(version)

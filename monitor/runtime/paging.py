@@ -11,14 +11,12 @@ def why_no_page(job: Job, routes: Mapping[str, NotifySettings]) -> str | None:
     settings = job.settings
     # `segments` is the detector inside each segment, so it has nothing to look at unless there are some.
     idle = {
-        check.name or check.type
-        for check in settings.checks
-        if check.type == "segments" and not job.group_columns
+        name for name, one in settings.all_checks.items() if one.type == "segments" and not job.group_columns
     }
     if not any(check.can_page() for name, check in job.checks.items() if name not in idle):
         return (
             "This monitor cannot page: none of its checks raises a critical incident. A list under `checks` "
-            "replaces the default ones, so add `loss_attribution` to it."
+            "replaces the default ones, so add `loss_attribution` to it, or use `more_checks`."
         )
     if not notifiers_of(job, routes):
         return "This monitor cannot page: no notifier covers it. Add it to one's `monitors`, or add one."
@@ -26,4 +24,4 @@ def why_no_page(job: Job, routes: Mapping[str, NotifySettings]) -> str | None:
 
 
 def notifiers_of(job: Job, routes: Mapping[str, NotifySettings]) -> list[NotifySettings]:
-    return [route for route in routes.values() if route.monitors is None or job.name in route.monitors]
+    return [route for route in routes.values() if route.covers(job.settings)]

@@ -41,9 +41,7 @@ def request_for(stream: str, settings: MonitorSettings, features: Sequence[Featu
             needed = [*columns.key_columns, columns.time, *needed, *columns.predictions]
             needed = _named(*needed, columns.weight, columns.version)
     if features and stream != "labels":
-        numbers += _named(
-            *(f.name for f in features if f.is_numeric), *columns.predictions, columns.weight
-        )
+        numbers += _named(*(f.name for f in features if f.is_numeric), *columns.predictions, columns.weight)
     entered = {name for path in _named(*columns.roles) for name in path_of(path).holders}
     ids = columns.label_keys if stream == "labels" else columns.ids
     return Request(

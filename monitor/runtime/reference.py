@@ -19,7 +19,7 @@ from monitor.core.data.values import as_text, stack, with_names
 from monitor.core.errors import InputError
 from monitor.runtime.reading import SOURCE_SECONDS, Layout, request_for
 from monitor.runtime.timeouts import in_background
-from monitor.store import chunks, inbox
+from monitor.store import chunks, forgotten, inbox
 from monitor.store import series as stored
 from monitor.store.joining import current_labels, with_labels
 from monitor.store.monitor_store import MonitorStore
@@ -63,6 +63,9 @@ def read_reference(
         raise InputError(f"The reference does not exist: {error}.") from error
     if table is None or not len(table):
         raise InputError("The reference has no rows. Give it a good period, or leave it out.")
+    with store.read() as connection:
+        # After sampling, so that the other rows stay the same.
+        table = table.filter(~forgotten.load(connection, store.id).covers(table))
     time = np.full(len(table), NO_TIME)
     if columns.time in table.column_names:
         try:

@@ -65,6 +65,14 @@ class StoredRows:
         most = min(most, BLACK_BOX_ROWS) if self.series.card.route == "sampling" else most
         return self._sample(table.filter(sample_by_id(table[ID], most)))
 
+    def tables(self, window: Window) -> list[pa.Table]:
+        with self.store.read() as connection:
+            found = (
+                chunks.load(connection, self.store.id, key, False, kind=chunks.PREDICTIONS)
+                for key in self._keys(window)
+            )
+            return [self._in_segment(chunk.rows) for loaded in found for chunk in loaded]
+
     def reference(self) -> Sample:
         with self.store.read() as connection:
             positions, explained = stored.reference_sample(connection, self.series.id)

@@ -3,12 +3,15 @@
 import copy
 import hashlib
 import json
+import sqlite3
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -19,6 +22,7 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from monitor.contracts import require
 from monitor.core.errors import InputError, describe
+from monitor.store.tables import metadata
 
 # Read from the files' names, so that opening a current database does not have to import Alembic.
 REVISION = max(
@@ -115,6 +119,42 @@ class Database:
                     connection.rollback()
                     connection.execute(select(func.pg_advisory_unlock(key)))
                     connection.commit()
+
+    @contextmanager
+    def waiting_for(self, name: str) -> Iterator["Database"]:
+        """As `exclusive`, but it waits for the lock."""
+        while True:
+            with self.exclusive(name) as locked:
+                if locked:
+                    yield locked
+                    return
+            time.sleep(0.05)
+
+    def vacuum(self) -> None:
+        """Write the store anew, since deleted rows stay in its free pages and its log."""
+        with self.engine.connect() as connection:
+            if not self._file:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+                connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {', '.join(metadata.tables)}")
+                return
+            connection.exec_driver_sql("VACUUM")
+            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise InputError("A long read keeps the old pages in SQLite's log. Run the command again.")
+
+    def back_up(self, path: Path) -> None:
+        if not self._file:
+            raise InputError("Back PostgreSQL up with `pg_dump --format custom`; see docs/operations.md.")
+        if path.exists():
+            raise InputError(f"{path} exists. Name a new file.")
+        # Under another name at first, so that a copy that was cut short never passes for a backup.
+        with TemporaryDirectory(dir=path.parent) as folder, self.read() as connection:
+            if _revision(connection) is None:
+                raise InputError(f"{self._file} holds nothing yet. Check --config.")
+            (draft := Path(folder, "copy")).touch(0o600)
+            with closing(sqlite3.connect(draft)) as target:
+                connection.connection.backup(target)
+                target.execute("PRAGMA journal_mode=DELETE")
+            draft.rename(path)
 
     def upgrade(self) -> None:
         """Migrate to this release's schema, all or nothing."""

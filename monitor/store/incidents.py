@@ -1,7 +1,8 @@
 """Incidents."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, or_, select, update
@@ -74,6 +75,15 @@ def save_changes(
         connection.execute(update(t.incidents).filter_by(id=incident.id).where(not_accepted), values)
         if incident.resolved:
             outbox.enqueue_ending(connection, incident.id)
+
+
+def end_all(connection: Connection, monitor: int) -> int:
+    """Those of a monitor that is no longer watched. Returns how many were open."""
+    found, now = find(connection, monitor, state="open"), datetime.now(UTC)
+    save_changes(
+        connection, monitor, found, [replace(one, resolved=now, resolution="superseded") for one in found]
+    )
+    return len(found)
 
 
 def change(connection: Connection, incident: int, **values: Any) -> Incident:

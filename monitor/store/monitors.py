@@ -1,12 +1,13 @@
 """A monitor's own row: its status and counters, and its sources' cursors."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
 
 from monitor.config.settings import MonitorSettings
+from monitor.core.errors import InputError
 from monitor.core.status import Judging, Status
 from monitor.store import tables as t
 from monitor.store import verdicts
@@ -16,15 +17,52 @@ from monitor.store.database import upsert
 OURS = "monitor: "
 # In a cursor while a rebuild has sent its source back to the start. It holds the cursor as it was.
 REREADING = f"{OURS}rereading"
+# The cursors that say which settings file has a monitor, and its name until that file has followed a rename.
+OWNER = "owner"
 AFTER_PRUNING = "Pruned rows cannot be cut into new windows. Change it back, or give the monitor a new name."
 
 
 def register(connection: Connection, name: str, windowing: str) -> Row[Any]:
+    renamed = (
+        select(t.monitors.c.name)
+        .join(t.cursors)
+        .where(t.cursors.c.stream == OWNER, t.cursors.c.key == f"was {name}")
+    )
+    if new := connection.scalar(renamed):  # Or it would start afresh, and page again.
+        raise InputError(f'This monitor was renamed to "{new}". Change its name in the settings, and reload.')
     values = {"name": name, "windowing": windowing, "created": datetime.now(UTC)}
     connection.execute(upsert(connection, t.monitors).values(values).on_conflict_do_nothing())
     # Until there are rows, the window is free to change.
     connection.execute(update(t.monitors).filter_by(name=name, rows=0).values(windowing=windowing))
     return connection.execute(select(t.monitors).filter_by(name=name)).one()
+
+
+def rename(connection: Connection, monitor: int, old: str, new: str) -> None:
+    change(connection, monitor, name=new)
+    move_cursor(connection, monitor, OWNER, {f"was {old}": True})
+
+
+def remove(connection: Connection, monitor: int) -> None:
+    for table in reversed(t.metadata.sorted_tables):  # The others go with their chunk or series.
+        if "monitor_id" in table.c:
+            connection.execute(delete(table).filter_by(monitor_id=monitor))
+    connection.execute(delete(t.monitors).filter_by(id=monitor))
+
+
+def claim(connection: Connection, file: str, names: Collection[str]) -> list[Row[Any]]:
+    """Note which settings file runs these monitors. Returns those that it ran, and names no longer."""
+    gone = []
+    for name, row in by_name(connection).items():
+        owner = cursor(connection, row.id, OWNER)
+        if name in names and owner != {"file": file}:
+            move_cursor(connection, row.id, OWNER, dict.fromkeys(owner) | {"file": file})
+        elif (
+            name not in names
+            and owner.get("file", file) == file
+            and not {f"was {n}" for n in names} & {*owner}
+        ):
+            gone.append(row)
+    return gone
 
 
 def find(connection: Connection, name: str) -> Row[Any] | None:

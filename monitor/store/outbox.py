@@ -60,3 +60,10 @@ def renew(connection: Connection, message: int, content: Any) -> None:
     """Send an incident's opening again, as a new message."""
     fresh = {"message_id": str(uuid.uuid4()), "due": datetime.now(UTC), "sent": None, "attempts": 0}
     change(connection, message, content=content, **fresh)
+
+
+def keep_label(connection: Connection, monitor: int, name: str, value: str) -> None:
+    """For the incidents that have been announced. A receiver would take a changed label for a new alert."""
+    query = select(t.outbox).filter_by(monitor_id=monitor).where(t.outbox.c.incident_id.is_not(None))
+    for row in connection.execute(query).all():
+        change(connection, row.id, content=row.content | {"labels": {name: value} | row.content["labels"]})

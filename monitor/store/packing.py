@@ -1,7 +1,7 @@
 """Tables and arrays as bytes. Nothing here can run code when it is read."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,7 @@ def pack(value: Any, compress: bool = True) -> bytes:
         start, size = size, size + array.nbytes + -array.nbytes % 8
         return {"\0": [array.dtype.str, array.shape, start]}
 
-    header = json.dumps([compress, value], default=refer).encode()
-    header += b" " * (-len(header) % 8)
+    header = _header(json.dumps([compress, value], default=refer))
     if compress:
         buffers = [pa.compress(b"".join(buffers), "zstd")]
     return b"".join([len(header).to_bytes(8, "little"), size.to_bytes(8, "little"), header, *buffers])
@@ -58,3 +57,17 @@ def unpack(data: bytes) -> Any:
         return np.ndarray(shape, kind, body, start)
 
     return json.loads(header, object_hook=restore)[1]
+
+
+def with_header(data: bytes, change: Callable[[Any], Any]) -> bytes:
+    """Packed data with its JSON values changed, and its arrays as they are."""
+    length = int.from_bytes(data[:8], "little")
+    compress, value = json.loads(data[16 : 16 + length])
+    if (new := change(value)) == value:
+        return data
+    header = _header(json.dumps([compress, new]))
+    return b"".join([len(header).to_bytes(8, "little"), data[8:16], header, data[16 + length :]])
+
+
+def _header(text: str) -> bytes:
+    return text.encode() + b" " * (-len(text) % 8)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from monitor.core.attribution.explained import Explained
 from monitor.core.stats.series import Series
@@ -52,6 +52,15 @@ def ids(connection: Connection, monitor: int, **filters: str) -> list[int]:
     """The newest first. `filters` are `version` and `fingerprint`."""
     query = select(t.series.c.id).filter_by(monitor_id=monitor, **filters)
     return list(connection.scalars(query.order_by(t.series.c.id.desc())))
+
+
+def monitors_taking(connection: Connection, feature: str) -> set[int]:
+    """Those whose newest series has it."""
+    newest = select(func.max(t.series.c.id)).group_by(t.series.c.monitor_id)
+    rows = connection.execute(
+        select(t.series.c.monitor_id, t.series.c.features).where(t.series.c.id.in_(newest))
+    )
+    return {monitor for monitor, names in rows if feature in names}
 
 
 def remove(connection: Connection, series: int) -> None:

@@ -81,7 +81,7 @@ def scrape(settings: Settings, db: Database, errors: Mapping[str, str]) -> bytes
             samples = [*_samples(settings, connection, errors), ("store_up", (), writable)]
     except SQLAlchemyError:
         samples = [("store_up", (), 0)]
-    return generate_latest(_Collected(samples))
+    return generate_latest(_Collected(samples, {monitor.name: monitor.tags for monitor in settings.monitors}))
 
 
 class PromptScrapes:
@@ -107,17 +107,20 @@ class PromptScrapes:
 
 
 class _Collected:
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        self._samples = samples
+    def __init__(self, samples: Iterable[Sample], tags: Mapping[str, Mapping[str, str]]) -> None:
+        self._samples, self._tags = samples, tags
 
     def collect(self) -> Iterable[Metric]:
         families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
         for name, labels, value in self._samples:
             if name not in families:
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                families[name] = kind(PREFIX + name, METRICS[name][1], labels=METRICS[name][0].split())
+                families[name] = kind(PREFIX + name, METRICS[name][1])
             if value is not None:
-                families[name].add_metric(labels, value)
+                named = dict(zip(METRICS[name][0].split(), labels, strict=False))
+                families[name].add_sample(
+                    PREFIX + name, {**named, **self._tags.get(named.get("monitor", ""), {})}, value
+                )
         return [family for family in families.values() if family.samples]
 
 

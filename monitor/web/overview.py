@@ -35,6 +35,7 @@ def cards(daemon: Daemon) -> list[dict[str, Any]]:
                 {
                     "name": name,
                     "task": job.settings.task,
+                    "tags": job.settings.tags,
                     "health": health(covered, its_incidents, error),
                     "judging": f"{why_no_page(job, daemon.settings.routes) or ''} {covered.reason}".strip(),
                     "error": error,

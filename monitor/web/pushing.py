@@ -19,7 +19,7 @@ from monitor.core.data.values import table_of_records
 from monitor.core.errors import InputError
 from monitor.runtime.job import Job
 from monitor.runtime.reading import Layout
-from monitor.store import inbox
+from monitor.store import forgotten, inbox
 from monitor.store.database import Database
 from monitor.store.monitor_store import MonitorStore
 from monitor.store.packing import pack_table
@@ -52,6 +52,8 @@ def store_push(job: Job, db: Database, stream: str, body: bytes, headers: Mappin
     monitor, key = MonitorStore.open(db, job.settings).id, headers.get("idempotency-key")
     with db.write() as connection:
         if not key or inbox.is_first_try(connection, monitor, stream, key, now):
+            if erased := forgotten.load(connection, monitor):  # A pushed reference stays in the inbox.
+                records = records.filter(~erased.covers(records))
             inbox.push(connection, monitor, stream, rows, pack_table(records))
     return len(sent)
 

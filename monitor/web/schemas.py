@@ -62,6 +62,7 @@ class Incident(BaseModel):
 class Monitor(BaseModel):
     name: str
     task: str
+    tags: dict[str, str]
     health: State
     judging: str
     error: str | None

@@ -68,16 +68,22 @@ def _on_same_rows(
     theirs = records.predict_with(other.id, rows.table) if len(rows) >= MIN_LABELS // 2 else None
     if theirs is None:
         return None
-    weight, usual = rows.weight / rows.weight.sum(), loss.of_prediction(theirs, rows.label)
-    excess = loss.of_prediction(rows.prediction, rows.label) - usual
-    margin = 1.96 * np.sqrt(weight**2 @ (excess - weight @ excess) ** 2)
+    weight = rows.weight / rows.weight.sum()
+    old, new = (loss.of_prediction(one, rows.label) for one in (theirs, rows.prediction))
     wrong = np.zeros(2)
     if loss.classifies:
         wrong = weight @ (
             mistakes(rows.prediction, rows.label, history.threshold)
             - mistakes(theirs, rows.label, history.threshold)
         )
-    return "same rows", weight @ usual, weight @ excess, margin, len(rows), wrong
+    return "same rows", *paired(old, new, weight), len(rows), wrong
+
+
+def paired(old: np.ndarray, new: np.ndarray, weight: np.ndarray) -> tuple[float, float, float]:
+    """From two losses of each row: the old mean, the mean change, and its margin at 95%."""
+    weight, excess = weight / weight.sum(), new - old
+    margin = 1.96 * np.sqrt(weight**2 @ (excess - weight @ excess) ** 2)
+    return float(weight @ old), float(weight @ excess), float(margin)
 
 
 def _on_windows(windows: Sequence[Window], other: Version) -> Found | None:

@@ -13,7 +13,7 @@ from monitor.core.incidents import Culprit, Impact, Incident
 
 def incident_of(fault: Fault, state: State, history: History) -> Incident | None:
     """None for one that has not been measured yet."""
-    since, reading = history.windowing.show(fault.onset), fault.measured or fault.estimate
+    since, reading = history.since(fault.onset), fault.measured or fault.estimate
     culprits: list[Culprit] = []
     version = None
     if fault.cause == "model" and (comparison := state.comparisons.get(fault.series or 0)):
@@ -100,7 +100,7 @@ def _of_inputs(
     fault: Fault, blames: Sequence[Blame], impact: Impact, since: str, paid: float
 ) -> Iterator[str]:
     first = blames[0]
-    yield f"{_subject(first)}: {_diagnosis(first)} since {since}, in {percent(first.touched)} of rows."
+    yield f"{_subject(first)}: {_diagnosis(first)}{since}, in {percent(first.touched)} of rows."
     if first.rival and first.rival not in (blame.column for blame in blames):
         yield f'Or else "{first.rival}" is broken: the two no longer fit, and either may be at fault.'
     for blame in blames[1:]:
@@ -164,9 +164,9 @@ def _of_outcomes(
     losses = f"from {show(before.loss)} to {show(after.loss)}"
     if before.rates and (impact.wrong_decisions or 0) > 0:
         accuracy = f"from {before.accuracy:.1%} to {after.accuracy:.1%}"
-        yield f"Accuracy has fallen {accuracy} since {since}{_decisions(impact)}. The loss went {losses}."
+        yield f"Accuracy has fallen {accuracy}{since}{_decisions(impact)}. The loss went {losses}."
     else:
-        yield f"The loss has {'risen' if after.loss > before.loss else 'fallen'} {losses} since {since}."
+        yield f"The loss has {'risen' if after.loss > before.loss else 'fallen'} {losses}{since}."
     label = ""
     if change.outcome and before.rates:
         label = f"the label went from {percent(change.outcome[0])} positive to {percent(change.outcome[1])}"
@@ -190,8 +190,8 @@ def _of_version(comparison: Comparison, impact: Impact, since: str) -> str:
     )
     return (
         f"{_title(comparison.version)} has a loss {change} higher than {_name(comparison.against)} {method} "
-        f"(95% interval {low} to {high}), and has served {percent(comparison.traffic)} of rows "
-        f"since {since}{_decisions(impact)}. Roll it back."
+        f"(95% interval {low} to {high}), and has served {percent(comparison.traffic)} of rows"
+        f"{since}{_decisions(impact)}. Roll it back."
     )
 
 

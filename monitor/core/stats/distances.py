@@ -41,6 +41,15 @@ def sketch(ordered: np.ndarray) -> np.ndarray:
     return out
 
 
+def is_same_sketch(first: np.ndarray, second: np.ndarray, changed: float) -> bool:
+    """Whether they can be of one column, but for a `changed` fraction of its rows."""
+    if not changed or np.isnan(first[0, 0] + second[0, 0]):
+        return np.array_equal(first, second, equal_nan=True)
+    reach = 1 + int(np.ceil(2 * changed * SKETCH_POINTS))
+    padded = np.r_[np.full(reach, -np.inf), second[0], np.full(reach, np.inf)]
+    return bool(((padded[: -2 * reach] <= first[0]) & (first[0] <= padded[2 * reach :])).all())
+
+
 def in_std_units(lengths: np.ndarray, sketches: np.ndarray) -> np.ndarray:
     """Lengths by column, such as Wasserstein distances, in the reference's standard deviations."""
     spread = sketches[:, 0].std(axis=1)

@@ -10,7 +10,7 @@ from monitor.core.attribution.explained import Baseline
 from monitor.core.data.inputs import Feature
 from monitor.core.data.labels import Labels
 from monitor.core.stats.bins import Bins, count_slots, fit_bins
-from monitor.core.stats.distances import of_numbers, sketch, slack, sorted_columns
+from monitor.core.stats.distances import is_same_sketch, of_numbers, sketch, slack, sorted_columns
 from monitor.core.stats.expectation import Expectation, fit_expectation
 from monitor.core.stats.misfit import errors, usual_errors
 from monitor.core.stats.rows import Rows
@@ -82,6 +82,7 @@ class Series:
     version: str = ""
     id: int = 0
     witnesses: Witnesses = field(default_factory=Witnesses)
+    erased_rows: int = 0  # that `monitor forget` has since taken out of the reference
     overall: Window | None = None  # all of the reference as one window, without `stats`
 
     def columns_named(self, name: str) -> list[int]:
@@ -91,14 +92,17 @@ class Series:
 
     def continues(self, other: "Series") -> bool:
         """Whether both have one loss and one reference, so that their windows make one history."""
-        ours, theirs = ((s.baseline.loss.definition, s.labels, s.card.reference_rows) for s in (self, other))
+        ours, theirs = ((one.baseline.loss.definition, one.labels) for one in (self, other))
+        rows, erased = self.card.reference_rows, max(self.erased_rows, other.erased_rows)
+        if ours != theirs or abs(rows - other.card.reference_rows) > erased:
+            return False
         sketches = {
             feature.name: sketch for feature, sketch in zip(other.features, other.profile.inputs, strict=True)
         }
-        return ours == theirs and all(
-            np.array_equal(sketch, sketches.get(feature.name, sketch), equal_nan=True)
+        return all(
+            is_same_sketch(sketch, sketches.get(feature.name, sketch), erased / rows)
             for feature, sketch in zip(self.features, self.profile.inputs, strict=True)
-            if feature.is_numeric
+            if feature.levels is None
         )
 
 

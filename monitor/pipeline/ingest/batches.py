@@ -17,6 +17,7 @@ from monitor.core.errors import InputError, describe
 from monitor.core.secrets import redact
 from monitor.pipeline import Progress
 from monitor.pipeline.ingest import pairing, provisional
+from monitor.pipeline.ingest.forgetting import without_forgotten
 from monitor.pipeline.ingest.parsing import Parsed, Parser, as_json
 from monitor.pipeline.ingest.upsert import Arrival
 from monitor.pipeline.ingest.writing import Writer, horizon
@@ -135,6 +136,7 @@ def _warn_once(message: str) -> None:
 
 def _store(writer: Writer, batch: Batch, parsed: Parsed) -> None:
     connection, monitor, stream = writer.connection, writer.monitor, writer.stream
+    parsed = without_forgotten(connection, monitor, parsed)
     parts = {
         kind: rows for kind, rows in ((PREDICTIONS, parsed.predictions), (LABELS, parsed.labels)) if rows
     }

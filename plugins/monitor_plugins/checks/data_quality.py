@@ -124,7 +124,7 @@ def _judge(measure: Measure, windows: Sequence[Window], history: History) -> Fin
         "usual": {names[column]: usual[column] for column in columns},
         "shares": {names[column]: fractions[-1, column] for column in columns},
     }
-    summary = _summary(measure.kind, evidence, windows[-1], history.windowing.show(onset))
+    summary = _summary(measure.kind, evidence, windows[-1], history.since(onset))
     culprits = [Culprit(names[column]) for column in columns[:20] if measure.by_feature]
     return Finding(
         measure.kind, "warning", summary, onset, culprits, evidence=evidence, symptom=measure.by_feature
@@ -137,7 +137,7 @@ def _summary(kind: str, evidence: dict[str, dict[str, float]], last: Window, sin
     summary = WORDS[kind].format(name=name, percent=percent(evidence["shares"][name]), examples=examples)
     # Only windows that are wholly stuck are measured, so there is no usual fraction to give.
     usual = "it usually varies" if kind == "stuck" else f"usually at most {percent(evidence['usual'][name])}"
-    summary += f" since {since}; {usual}."
+    summary += f"{since}; {usual}."
     return f"{summary} So too: {listed(others, most=5)}." if others else summary
 
 

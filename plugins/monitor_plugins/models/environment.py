@@ -1,6 +1,7 @@
 """Where a model's own code runs: here, with its folder on the path, or in a worker process."""
 
 import importlib
+import importlib.util
 import os
 import pickle
 import signal
@@ -63,6 +64,18 @@ def importing_from(folder: str) -> Iterator[None]:
         _folders.add(folder)
         importlib.invalidate_caches()
         yield
+
+
+def forget_modules(folder: str) -> None:
+    """So that the next import reads a model's modules anew, and whatever files they read themselves."""
+    for name, module in list(sys.modules.items()):
+        file, top = Path(getattr(module, "__file__", None) or ""), name.partition(".")[0]
+        is_own = file == Path(folder, f"{top}.py") or file.is_relative_to(Path(folder, top))
+        if is_own and top not in ("monitor", "__main__"):
+            del sys.modules[name]
+            # Python trusts its compiled copy of a file with the same size and the same second.
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(str(file))).unlink()
 
 
 class Worker:

@@ -7,7 +7,7 @@ from pydantic import Field
 from monitor.contracts import ModelContext, ModelLoader
 from monitor.core.errors import InputError
 from monitor.core.model import Model
-from monitor_plugins.models.environment import OwnEnvironment, Worker, importing_from
+from monitor_plugins.models.environment import OwnEnvironment, Worker, forget_modules, importing_from
 from monitor_plugins.models.worker import load_object
 
 
@@ -21,6 +21,7 @@ class PythonCallable(ModelLoader, OwnEnvironment, frozen=True):
             return context.adopt(self.worker(self.callable, "load_object", self.callable))
         try:
             with importing_from(self.folder):
+                forget_modules(self.folder)
                 fitted = load_object(self.callable)
         except (ImportError, AttributeError) as error:
             raise InputError(

@@ -20,6 +20,7 @@ class Alertmanager(Notifier, frozen=True):
 
     # Alertmanager forgets its alerts when it restarts.
     repeat_every = timedelta(seconds=30)
+    groups_alerts = True
 
     url: HttpUrl
     labels: dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = {}

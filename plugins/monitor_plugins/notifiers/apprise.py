@@ -46,7 +46,7 @@ class Apprise(Notifier, frozen=True):
 def _for_alert(url: str, key: str, message: Message, labels: Mapping[str, str]) -> str:
     """The URL that opens or resolves one alert. Options that the user wrote stand."""
     assert message.incident is not None
-    name = f"{message.incident.monitor}/{message.incident.id}/{labels.get('severity')}"
+    name = f"{labels.get('monitor', message.incident.monitor)}/{message.incident.id}/{labels.get('severity')}"
     ours = {"action": "map", key: str(uuid.uuid5(uuid.NAMESPACE_URL, name))}
     added = {option: value for option, value in ours.items() if option not in _options_in(url)}
     return f"{url}{'&' if '?' in url else '?'}{urlencode(added)}"

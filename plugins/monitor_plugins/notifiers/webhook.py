@@ -19,6 +19,7 @@ class Webhook(Notifier, frozen=True):
     def send(self, message: Message) -> None:
         fields = {name: getattr(message, name) for name in ("id", "event", "title", "text", "link")}
         fields["incident"] = message.incident and message.incident.to_json()
+        fields |= {"labels": dict(message.labels), "others": [one.to_json() for one in message.others]}
         if message.attachment:
             content = base64.b64encode(message.attachment.content).decode()
             fields["attachment"] = {"name": message.attachment.name, "base64": content}

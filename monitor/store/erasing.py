@@ -1,0 +1,128 @@
+"""Takes forgotten rows, and the value that marks them, out of every table."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sqlalchemy import Column, Connection, delete, select, update
+
+from monitor.config.settings import JOIN
+from monitor.core.data.tables import ID
+from monitor.core.data.values import plain
+from monitor.store import chunks, formats, ids, monitors
+from monitor.store import series as stored
+from monitor.store import tables as t
+from monitor.store.forgotten import Forgotten
+from monitor.store.packing import pack, pack_table, unpack_table, with_header
+
+# The fields that can quote a value of a column.
+QUOTING = ("levels", "values", "value", "from", "to", "note")
+
+
+def ids_in(rows: pa.Table) -> pa.Array:
+    """All that labels may know these rows by."""
+    return pa.concat_arrays(
+        [plain(rows[name]).drop_null() for name in (ID, JOIN) if name in rows.column_names]
+    )
+
+
+def from_window(connection: Connection, monitor: int, window: int, forgotten: Forgotten) -> None:
+    loaded = chunks.load(connection, monitor, window)
+    for chunk in loaded:
+        if (flags := forgotten.covers(chunk.rows)).any():
+            chunks.replace(connection, monitor, [chunk], chunk.part(~flags))
+            if chunk.kind == chunks.PREDICTIONS:
+                ids.forget(connection, monitor, plain(chunk.rows[ID]).filter(flags))
+                monitors.count(connection, monitor, rows=-int(flags.sum()))
+
+
+def from_reference(connection: Connection, series_id: int, forgotten: Forgotten) -> None:
+    table = stored.reference_rows(connection, series_id)
+    if not (flags := forgotten.covers(table)).any():
+        return
+    positions, explained = stored.reference_sample(connection, series_id)
+    stays, series = ~flags[positions], stored.load(connection, series_id)
+    sample = [(np.cumsum(~flags) - 1)[positions[stays]], vars(explained[stays])]
+    data = formats.dump(replace(series, erased_rows=series.erased_rows + int(flags.sum())))
+    values = {
+        "reference": pack_table(table.filter(~flags)),
+        "reference_explained": pack(sample),
+        "data": data,
+    }
+    connection.execute(update(t.series).filter_by(id=series_id).values(values))
+
+
+def from_what_waits(connection: Connection, monitor: int, forgotten: Forgotten) -> None:
+    for table in (t.inbox, t.held_rows, t.journal):
+        for at in connection.scalars(select(table.c.id).filter_by(monitor_id=monitor)).all():
+            rows = unpack_table(connection.execute(select(table.c.data).filter_by(id=at)).scalar_one())
+            if (flags := forgotten.covers_records(rows)).all() or (flags.any() and table is t.journal):
+                connection.execute(delete(table).filter_by(id=at))
+            elif flags.any():
+                connection.execute(
+                    update(table).filter_by(id=at).values(data=pack_table(rows.filter(~flags)))
+                )
+    for table in (t.early_labels, t.superseded, t.join_keys):
+        known = pa.array(
+            connection.scalars(select(table.c.id).filter_by(monitor_id=monitor)).all(), pa.string()
+        )
+        gone = known.filter(forgotten.among_ids(known)).to_pylist()
+        for one in gone:
+            connection.execute(delete(table).filter_by(monitor_id=monitor, id=one))
+        monitors.count(connection, monitor, early_labels=-len(gone) * (table is t.early_labels))
+    c = t.rejected_rows.c
+    rejected = connection.execute(select(c.id, c.row).filter_by(monitor_id=monitor)).all()
+    for at in np.flatnonzero(forgotten.mentioned_in([one.row for one in rejected])).tolist():
+        connection.execute(delete(t.rejected_rows).filter_by(id=rejected[at].id))
+    # A report that waits to be sent may show such a row.
+    connection.execute(delete(t.outbox).filter_by(monitor_id=monitor, event="report"))
+
+
+def from_what_is_derived(connection: Connection, monitor: int, rename: Callable[[str], str]) -> None:
+    """The value may name a category or a segment, or be quoted in an incident."""
+
+    def renamed(value: Any, path: tuple[str, ...] = ()) -> Any:
+        if isinstance(value, dict):
+            by_segment = path[-2:-1] == ("groups",) or path[-1:] == ("states",)
+            return {
+                rename(key) if by_segment else key: renamed(item, (*path, key)) for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [renamed(item, path) for item in value]
+        # A value such as "1" or "input" must leave the classes and our own words alone.
+        return (
+            rename(value)
+            if isinstance(value, str) and (not path or path[-1] in QUOTING or path[-2:-1] == ("unseen",))
+            else value
+        )
+
+    own = select(t.series.c.id).filter_by(monitor_id=monitor)
+    packed = t.series.c.data, t.series.c.overall, t.window_stats.c.data, t.check_states.c.data
+    texts = t.incidents.c["key", "summary", "segment", "culprits", "impact", "answers"]
+    for column in (*packed, *texts, t.segment_windows.c.value):
+        table, is_packed = column.table, any(column is one for one in packed)
+        where = table.c.monitor_id == monitor if "monitor_id" in table.c else table.c.series_id.in_(own)
+        _rewrite(
+            connection, column, where, (lambda data: with_header(data, renamed)) if is_packed else renamed
+        )
+    of_monitor = t.incidents.c.monitor_id == monitor
+    _rewrite(
+        connection,
+        t.incidents.c.symptoms,
+        of_monitor,
+        lambda old: {rename(k): rename(v) for k, v in old.items()},
+    )
+
+
+def _rewrite(connection: Connection, column: Column[Any], where: Any, change: Callable[[Any], Any]) -> None:
+    keys, changes = list(column.table.primary_key), []
+    for *place, value in connection.execute(
+        select(*keys, column.label("old")).where(where, column.is_not(None)).execution_options(yield_per=100)
+    ):
+        if (new := change(value)) != value:
+            changes.append((place, new))
+    for place, new in changes:
+        same = (key == part for key, part in zip(keys, place, strict=True))
+        connection.execute(update(column.table).where(*same).values({column: new}))
