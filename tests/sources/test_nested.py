@@ -185,6 +185,18 @@ def test_an_ignored_key_is_kept_nowhere_in_columns_that_no_path_goes_into(projec
     assert figures(project) == figures_of(ROWS)
 
 
+@pytest.mark.parametrize("pushed", [False, True])
+def test_one_very_deep_record_stops_no_other(project, pushed):
+    records = ROWS.astype({"timestamp": str}).to_dict("records")
+    records[0]["trace"] = json.loads("[" * 100 + "]" * 100)
+    if pushed:
+        with project.configure(predictions="push").daemon() as daemon:
+            store_push(daemon.jobs["risk"], daemon.db, "predictions", lines(records).encode(), {})
+    else:
+        write(project.folder / "scores/a.jsonl", lines(records))
+    assert figures(project.configure(labels=None).run()) == figures_of(ROWS)
+
+
 def test_a_column_whose_name_looks_like_a_path_is_that_column():
     table = pa.table({"user.id": [1], "user": [{"id": 2}], "Sepal.Length": [3.0]})
     found = Layout("predictions", Columns(id="user.id"), ["Sepal.Length"]).tidy(table)

@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"})
+# Arrow cannot store a column that is nested over 64 deep.
+MAX_DEPTH = 32
 _TRUTH = {"true": 1.0, "false": 0.0}
 # As spreadsheets write them: with a true minus sign, in brackets, or with the minus behind.
 _OTHER_NEGATIVES = "^(?:\N{MINUS SIGN}(.+)|[(]([0-9.]+)[)]|([0-9.]+)-)$"
@@ -152,11 +154,15 @@ def is_missing(text: str) -> bool:
 
 
 def array_of(values: Any) -> pa.Array:
-    """An array from Python values or a pandas column. Mixed types become text."""
-    try:
-        return plain(pa.array(values, from_pandas=True))
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return pa.array([_cell_text(value) for value in values], pa.string())
+    """An array from Python values or a pandas column. Mixed types, and very deep ones, become text."""
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        if is_shallow((array := pa.array(values, from_pandas=True)).type):
+            return plain(array)
+    return pa.array([_cell_text(value) for value in values], pa.string())
+
+
+def is_shallow(kind: pa.DataType, depth: int = MAX_DEPTH) -> bool:
+    return depth > 0 and all(is_shallow(kind.field(at).type, depth - 1) for at in range(kind.num_fields))
 
 
 def _cell_text(value: Any) -> str | None:
@@ -172,8 +178,9 @@ def table_of(frame: pd.DataFrame) -> pa.Table:
 
 def table_of_records(records: Sequence[Mapping[str, Any]]) -> pa.Table:
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return pa.Table.from_struct_array(pa.array(records))
-    # Some column has mixed types.
+        if is_shallow((array := pa.array(records)).type):
+            return pa.Table.from_struct_array(array)
+    # Some column must become text.
     names = dict.fromkeys(name for record in records for name in record)
     return pa.table({name: array_of([row.get(name) for row in records]) for name in names})
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from monitor.core.data.nested import MAX_KEYS
-from monitor.core.data.values import parse_records
+from monitor.core.data.values import is_shallow, parse_records
 from monitor.core.errors import InputError
 from monitor_plugins.sources.lines import last_line_end
 
@@ -53,6 +53,8 @@ class JsonText:
             raise InputError(f"The JSON has over {MAX_KEYS:,} distinct keys. Keys must be column names.")
         with suppress(pa.ArrowException):
             table = self._read(block)
+            if not all(map(is_shallow, table.schema.types)):
+                return parse_records(block.splitlines())
             # Arrow reads times itself and drops their zone, so those columns are read again.
             untimed = [field.with_type(_untimed(field.type)) for field in table.schema]
             if times := [field for field in untimed if field != table.schema.field(field.name)]:
