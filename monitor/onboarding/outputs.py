@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 from scipy.optimize import linear_sum_assignment
 
-from monitor.core.data.inference import holds_text
 from monitor.core.data.values import Column, as_numbers, as_text, distinct
 from monitor.onboarding.names import SCORE_LIKE_NAMES, named
 
@@ -50,7 +49,7 @@ def why_no_feature(column: Column) -> str | None:
     texts = pd.Series(distinct(column)[0], dtype=str)
     if len(texts) and texts.str.fullmatch(r"(?s)\s*(\{.*\}|\[.*,.*,.*\])\s*").mean() > 0.5:
         return "holds a list or an object"
-    is_scattered = len(texts) > max(100, 0.9 * len(column)) and holds_text(column)
+    is_scattered = len(texts) > max(100, 0.9 * len(column)) and as_numbers(column)[1].mean() > 0.5
     return "holds other text in nearly every row" if is_scattered else None
 
 

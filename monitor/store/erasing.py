@@ -1,16 +1,17 @@
 """Takes forgotten rows, and the value that marks them, out of every table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from sqlalchemy import Column, Connection, delete, select, update
 
-from monitor.config.settings import JOIN
-from monitor.core.data.tables import ID
-from monitor.core.data.values import plain
+from monitor.config.settings import JOIN, Columns
+from monitor.core.data.tables import ID, ids_of
+from monitor.core.data.values import parse_records, plain, with_names
 from monitor.store import chunks, formats, ids, monitors
 from monitor.store import series as stored
 from monitor.store import tables as t
@@ -26,6 +27,26 @@ def ids_in(rows: pa.Table) -> pa.Array:
     return pa.concat_arrays(
         [plain(rows[name]).drop_null() for name in (ID, JOIN) if name in rows.column_names]
     )
+
+
+def ids_in_records(texts: Sequence[str], columns: Columns) -> pa.Array:
+    """Of rows that were set aside, as far as they can be read. Their labels may be waiting."""
+    table, _ = parse_records(text.encode() for text in texts)
+    if not (table and columns.ids):
+        return pa.array([], pa.string())
+    return ids_of(with_names(table, columns.ids), columns.ids).drop_null()
+
+
+def ids_that_wait(connection: Connection, monitor: int, forgotten: Forgotten, columns: Columns) -> pa.Array:
+    """Of the rows that are held, provisional, pushed or set aside."""
+    texts = connection.scalars(select(t.rejected_rows.c.row).filter_by(monitor_id=monitor)).all()
+    found = [ids_in_records(list(compress(texts, forgotten.mentioned_in(texts))), columns)]
+    for table in (t.inbox, t.held_rows, t.journal):
+        for data in connection.scalars(select(table.c.data).filter_by(monitor_id=monitor)):
+            rows = (rows := unpack_table(data)).filter(forgotten.covers(rows))
+            keys = [ID] if ID in rows.column_names else columns.ids
+            found += [ids_of(rows, keys).drop_null()] if keys and len(rows) else []
+    return pa.concat_arrays(found)
 
 
 def from_window(connection: Connection, monitor: int, window: int, forgotten: Forgotten) -> None:
@@ -74,8 +95,8 @@ def from_what_waits(connection: Connection, monitor: int, forgotten: Forgotten) 
         monitors.count(connection, monitor, early_labels=-len(gone) * (table is t.early_labels))
     c = t.rejected_rows.c
     rejected = connection.execute(select(c.id, c.row).filter_by(monitor_id=monitor)).all()
-    for at in np.flatnonzero(forgotten.mentioned_in([one.row for one in rejected])).tolist():
-        connection.execute(delete(t.rejected_rows).filter_by(id=rejected[at].id))
+    for one in compress(rejected, forgotten.mentioned_in([one.row for one in rejected])):
+        connection.execute(delete(t.rejected_rows).filter_by(id=one.id))
     # A report that waits to be sent may show such a row.
     connection.execute(delete(t.outbox).filter_by(monitor_id=monitor, event="report"))
 

@@ -30,8 +30,8 @@ def search(db: Database, settings: MonitorSettings, column: str, value: str) -> 
         monitor = known_monitor(connection, settings.name).id
         wanted = forgotten.load(connection, monitor).with_value(column, value)
         keys, series = chunks.windows(connection, monitor), stored.ids(connection, monitor)
-    names, found, windows, reference_rows = set[str](), [pa.array([], pa.string())], [], 0
-    rows = 0
+        found = [erasing.ids_that_wait(connection, monitor, wanted, settings.columns)]
+    names, windows, rows, reference_rows = set[str](), [], 0, 0
     for key in keys:
         with db.read() as connection:
             loaded = chunks.load(connection, monitor, key, explained=False, kind=chunks.PREDICTIONS)

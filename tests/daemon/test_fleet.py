@@ -24,7 +24,8 @@ notify:
 """
 TEAM = """
 defaults: {tags: {team: risk}, columns: {prediction: p}}
-monitors: [{name: loans, predictions: {path: loans}, columns: {id: loan}, more_checks: [{type: drift, limit: 2}]}]
+monitors:
+  - {name: loans, predictions: {path: loans}, columns: {id: loan}, more_checks: [{type: drift, limit: 2}]}
 """
 
 
@@ -39,10 +40,19 @@ def fleet(folder, team=TEAM):
 def test_defaults_includes_and_tags(tmp_path):
     settings = fleet(tmp_path)
     churn, loans = settings.monitors
-    assert (loans.tags, loans.window, loans.predictions.options) == ({"env": "prod", "team": "risk"}, churn.window, {"path": "loans"})
+    assert (loans.tags, loans.window, loans.predictions.options) == (
+        {"env": "prod", "team": "risk"},
+        churn.window,
+        {"path": "loans"},
+    )
     assert (loans.columns.id, loans.columns.prediction, churn.columns.id) == ("loan", "p", "id")
-    assert (list(loans.all_checks), loans.all_checks["drift"].options) == (list(churn.all_checks), {"limit": 2})
-    covered = {name: [m.name for m in settings.monitors if one.covers(m)] for name, one in settings.routes.items()}
+    assert (list(loans.all_checks), loans.all_checks["drift"].options) == (
+        list(churn.all_checks),
+        {"limit": 2},
+    )
+    covered = {
+        name: [m.name for m in settings.monitors if one.covers(m)] for name, one in settings.routes.items()
+    }
     assert covered == {"by-tag": ["loans"], "by-glob": ["churn"]}
 
 
@@ -75,7 +85,9 @@ def test_one_break_in_five_models_is_one_page_and_one_ending(project, receiver):
         [page] = eventually(lambda: receiver.bodies, 120)
         assert 'monitor="m3",team="risk"' in httpx.get(f"{url}/metrics").text
     assert (page["title"], page["labels"]["team"]) == ('[critical] "plan" broke in 5 models', "risk")
-    assert sorted(one["monitor"] for one in (page["incident"], *page["others"])) == [f"m{at}" for at in range(5)]
+    assert sorted(one["monitor"] for one in (page["incident"], *page["others"])) == [
+        f"m{at}" for at in range(5)
+    ]
 
     command("accept", page["incident"]["id"], cwd=project.folder, check=True)
     assert len(project.run() and receiver.bodies) == 1  # Four are still broken.
@@ -84,7 +96,9 @@ def test_one_break_in_five_models_is_one_page_and_one_ending(project, receiver):
 
 
 def notifying(project, receiver):
-    return project.configure(top={"notify": [{"type": "alertmanager", "url": receiver.url}]}).log(BROKEN).run()
+    return (
+        project.configure(top={"notify": [{"type": "alertmanager", "url": receiver.url}]}).log(BROKEN).run()
+    )
 
 
 def ended(receiver):
@@ -99,8 +113,14 @@ def test_a_monitor_that_leaves_the_settings_has_its_incidents_ended_and_can_be_r
     assert ended(receiver) == []  # Another file on the same store does not speak for this one.
 
     stored.configure(top={"monitors": [other]}).run()
-    assert ([one["resolution"] for one in stored.incidents("critical")], len(ended(receiver))) == (["superseded"], 1)
-    assert f"This deletes risk: {len(BROKEN):,} rows" in command("remove", "risk", cwd=stored.folder, input="").stdout
+    assert ([one["resolution"] for one in stored.incidents("critical")], len(ended(receiver))) == (
+        ["superseded"],
+        1,
+    )
+    assert (
+        f"This deletes risk: {len(BROKEN):,} rows"
+        in command("remove", "risk", cwd=stored.folder, input="").stdout
+    )
     command("remove", "other", "--yes", cwd=stored.folder, check=True)
     assert {name: rows for name in metadata.tables if (rows := table_rows(stored, name))} == {}
 
@@ -118,7 +138,11 @@ def test_a_renamed_monitor_keeps_its_history_and_its_alert(project, receiver):
 def test_sighup_picks_up_a_changed_python_model_and_reference(project):
     code = project.folder / "scoring.py"
     code.write_text("def score(rows): return 1 / (1 + 2.0 ** -rows['debt'])")
-    settings = {"model": {"type": "python", "callable": "scoring:score"}, "columns": {}, "background_rows": 10}
+    settings = {
+        "model": {"type": "python", "callable": "scoring:score"},
+        "columns": {},
+        "background_rows": 10,
+    }
     project.configure(**settings, features=FEATURES[:2], checks=[]).log(stream(1))
     with serving(project) as (process, _, _):
         for count, change in enumerate(

@@ -38,7 +38,10 @@ def test_a_broken_input_is_named_diagnosed_and_priced(column, change, kind, labe
     broken = BATCH.assign(**{column: change(BATCH[column])})
     verdict = judged(broken[[*FEATURES, *["label"] * labels]])
     assert (verdict.verdict, bool(verdict), "since" in str(verdict)) == ("harmful", False, False)
-    culprit, cost = verdict.culprits[0], log_loss(BATCH["label"], scored(broken)["score"]) - log_loss(BATCH["label"], BATCH["score"])
+    culprit, cost = (
+        verdict.culprits[0],
+        log_loss(BATCH["label"], scored(broken)["score"]) - log_loss(BATCH["label"], BATCH["score"]),
+    )
     assert (culprit["feature"], culprit["diagnosis"]["kind"]) == (column, kind)
     assert 1 / 1.5 < culprit["loss_change"] / cost < 1.5
 
@@ -114,7 +117,10 @@ def test_fail_on_goes_by_the_open_incidents_and_passes_nothing_unjudged(project)
     assert (status("critical"), status("warning")) == (0, 3)
 
 
-RULES = [{"feature": "age", "min": 18, "max": 120}, {"feature": "region", "values": ["north", "south", "west"]}]
+RULES = [
+    {"feature": "age", "min": 18, "max": 120},
+    {"feature": "region", "values": ["north", "south", "west"]},
+]
 
 
 def test_one_row_in_thousands_breaks_a_rule(tmp_path):

@@ -20,7 +20,9 @@ def with_customers(rows):
     """The customer has every seventh row, and their name in its id."""
     theirs = rows.index % 7 == 0
     customer = ("c" + (rows.index % 5).astype(str)).where(~theirs, WHO)
-    return rows.assign(customer=customer, id=rows["id"].astype(str).mask(theirs, "quill-" + rows["id"].astype(str)))
+    return rows.assign(
+        customer=customer, id=rows["id"].astype(str).mask(theirs, "quill-" + rows["id"].astype(str))
+    )
 
 
 ROWS = with_customers(stream(16, fault=during(10, 99, "plan", swapped)))
@@ -30,10 +32,19 @@ def contents(project):
     """Every cell of every table, with the compressed ones opened."""
 
     def opened(cell):
-        return str(unpack_table(cell).to_pydict()) if isinstance(cell, bytes) and cell[:4] == b"\xff" * 4 else str(cell)
+        return (
+            str(unpack_table(cell).to_pydict())
+            if isinstance(cell, bytes) and cell[:4] == b"\xff" * 4
+            else str(cell)
+        )
 
     def dump(connection, _):
-        return " ".join(opened(cell) for table in metadata.sorted_tables for row in connection.execute(select(table)) for cell in row)
+        return " ".join(
+            opened(cell)
+            for table in metadata.sorted_tables
+            for row in connection.execute(select(table))
+            for cell in row
+        )
 
     return project.query(dump)
 
@@ -47,9 +58,14 @@ def test_a_customer_is_erased_everywhere_and_stays_gone(tmp_path, stored):
     assert "quill" in contents(stored)
 
     result = command("forget", "risk", "--where", f"Customer={WHO}", cwd=stored.folder, input="")
-    assert f"This erases {(ROWS['customer'] == WHO).sum():,} rows" in result.stdout and " 9 of its copy" in result.stdout
+    assert (
+        f"This erases {(ROWS['customer'] == WHO).sum():,} rows" in result.stdout
+        and " 9 of its copy" in result.stdout
+    )
     assert "quill" not in contents(stored)
-    assert not any(b"quill" in file.read_bytes() for file in stored.folder.glob("monitor.db*") if file.is_file())
+    assert not any(
+        b"quill" in file.read_bytes() for file in stored.folder.glob("monitor.db*") if file.is_file()
+    )
 
     rebuild(stored, reread=True)
     later = with_customers(stream(1, first_day=16, fault=during(10, 99, "plan", swapped)))
@@ -69,7 +85,10 @@ def test_on_a_terminal_it_asks_first_and_a_wrong_column_erases_nothing(project):
     os.write(keyboard, b"n\n")
     result = command("forget", "risk", "--where", f"customer={WHO}", cwd=project.folder, stdin=terminal)
     assert (result.returncode, "Go on?" in result.stdout) == (1, True)
-    assert 'The closest is "customer"' in command("forget", "risk", "--where", "costumer=c1", cwd=project.folder).stderr
+    assert (
+        'The closest is "customer"'
+        in command("forget", "risk", "--where", "costumer=c1", cwd=project.folder).stderr
+    )
     assert project.status().rows == 600
 
 

@@ -136,7 +136,7 @@ def _warn_once(message: str) -> None:
 
 def _store(writer: Writer, batch: Batch, parsed: Parsed) -> None:
     connection, monitor, stream = writer.connection, writer.monitor, writer.stream
-    parsed = without_forgotten(connection, monitor, parsed)
+    parsed = without_forgotten(connection, monitor, writer.settings.columns, parsed)
     parts = {
         kind: rows for kind, rows in ((PREDICTIONS, parsed.predictions), (LABELS, parsed.labels)) if rows
     }
