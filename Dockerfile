@@ -1,6 +1,6 @@
 FROM python:3.11-slim
 
-ARG EXTRAS=demo,lightgbm,sklearn,postgres,s3,kafka,delta,apprise,docx
+ARG EXTRAS=demo,lightgbm,sklearn,postgres,s3,kafka,schema-registry,delta,apprise,docx
 # LightGBM needs OpenMP, and charts in reports need a font.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 fonts-liberation \
     && rm -rf /var/lib/apt/lists/* \

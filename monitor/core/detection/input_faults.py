@@ -91,13 +91,19 @@ def search(
 
 
 def blame(context: Context, reading: Reading, onset: int, trigger: int | None = None) -> None:
-    """Open a fault, or add to the one that began at the same time. `trigger` raised the suspicion."""
+    """Open a fault, or add to one with the same onset or culprit. `trigger` raised the suspicion."""
     start, names = context.windows[onset].start, reading.columns
     if any(not one.resolved and context.is_same_time(one.onset, start) for one in context.others):
         return
     current = (one for one in context.state.faults if one.lasts(context.now) or one.detected > context.now)
     same = next(
-        (one for one in current if one.cause != "model" and context.is_same_time(one.onset, start)), None
+        (
+            one
+            for one in current
+            if (one.cause != "model" and context.is_same_time(one.onset, start))
+            or (one.cause == "input" and names[0] in one.suspects and not one.resolved)
+        ),
+        None,
     )
     # A creep in the loss that was noticed only after this onset was this fault's first sign.
     slack = SAME_ONSET * context.history.windowing.size
@@ -185,14 +191,15 @@ def _note(context: Context, fault: Fault, reading: Reading) -> None:
         fault.severity = graver(fault.severity, "critical" if is_clear else "warning")
         return
     fault.measured, error, estimate = reading, reading.error, (fault.estimate or reading).harm
+    # The labels of a few odd days can show slight harm, or hide it.
+    is_young = reading.until - fault.onset < SLIGHT_WINDOWS * context.history.windowing.size
     if harm < least and harm + 2 * error < max(least, estimate / 2):
+        may_yet_harm = is_young and fault.estimate and fault.estimate.culprits[0].plain
         if context.now <= fault.detected:  # The very windows that raised it say otherwise.
-            fault.severity = "info"
-        if fault.resolution != "accepted":
+            fault.severity = "warning" if may_yet_harm else "info"
+        if fault.resolution != "accepted" and not may_yet_harm:
             context.end(fault, "withdrawn", context.now)
         return
-    # The labels of a few odd days can show slight harm too. Unless the inputs bear it out, it must last.
-    is_young = reading.until - fault.onset < SLIGHT_WINDOWS * context.history.windowing.size
     if is_young and not fault.estimate and harm < PLAIN_DOUBT * least:
         return
     errors = np.array([error, ESTIMATE_ERROR * estimate])

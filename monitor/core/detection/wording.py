@@ -116,7 +116,9 @@ def _of_inputs(
     if fault.resolution == "withdrawn":
         yield f"The labels show no harm: {loss} is {proof}."
         return
-    if impact.estimated:
+    if saved <= 0:
+        yield f"So far the labels show no harm: {loss} is {proof}."
+    elif impact.estimated:
         changed = round(fault.rows * max(blame.price.changed for blame in blames))
         yield f"That is estimated to add {added}" + (
             f", and has changed {_count(changed)} decisions." if changed else "."
