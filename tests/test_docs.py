@@ -68,7 +68,10 @@ def test_every_setting_is_documented():
         settings.Executor,
     )
     assert (
-        undocumented({name for shape in shapes for name in shape.model_fields} - {"folder", "file"}, "settings") == []
+        undocumented(
+            {name for shape in shapes for name in shape.model_fields} - {"folder", "file"}, "settings"
+        )
+        == []
     )
     assert undocumented(settings.ReportSettings.model_fields, "reports") == []
     assert undocumented(settings.NotifySettings.model_fields, "alerting") == []

@@ -73,7 +73,9 @@ def init(
     path = settings_path(config)
     if path.exists():
         raise InputError(f"{path} exists. Move it away, or name another with --config.")
-    environment = {name: str(place) for name, place in (("python", python), ("folder", folder)) if place}
+    environment = {
+        name: str(place.absolute()) for name, place in (("python", python), ("folder", folder)) if place
+    }
     text = draft(path.resolve().parent, data, model, reference, labels, label, pickle, environment)
     path.write_text(text, "utf-8")
     print(f"Wrote {path}. Read it over, then run `monitor check` and `monitor run`.")

@@ -118,7 +118,7 @@ def draft(
     """The text of a monitor.yaml that is to be saved in `folder`."""
 
     def beside(settings: dict[str, Any]) -> dict[str, Any]:
-        places = [key for key in ("uri", "path", *environment) if "://" not in settings.get(key, "://")]
+        places = [key for key in ("uri", "path", "folder") if "://" not in settings.get(key, "://")]
         return settings | {place: os.path.relpath(settings[place], folder) for place in places}
 
     def source(path: str, format: str | None = None) -> dict[str, Any]:

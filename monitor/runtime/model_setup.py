@@ -114,7 +114,8 @@ class ModelSetup:
         matrix, days = rows.inputs.matrix, np.count_nonzero(np.unique(rows.time // DAY_MICROS))
         calendar = is_calendar(count_changes(matrix), days, matrix, series.profile.bins.listed)
         learn = partial(fit_witnesses, rows.inputs, rows.time, columns, np.flatnonzero(calendar).tolist())
-        return _shared((self.fingerprint, rows.time.tobytes(), *columns), learn)
+        # The features too, since the labels shape the summary of a text or a vector.
+        return _shared((self.fingerprint, rows.time.tobytes(), *series.features, *columns), learn)
 
     def _windows(self, rows: Rows, series: Series) -> list[Window]:
         """The reference by its own times, so that it shows how windows differ; else in equal parts."""

@@ -35,11 +35,11 @@ PICKLE = {"type": "sklearn", "path": "model.pkl", "format": "pickle"}
 SIZES = ["small", "medium", "large", "huge"]
 
 
-def before_3_1(folder, levels):
+def before_3_1(folder, levels, rounds=8):
     """An XGBoost file as it was before category names were stored, with its rows, labels and scores."""
     rows, label = with_levels(levels)
     rows["kind"] = pd.Categorical(rows["kind"], levels)
-    fitted = xgboost.XGBClassifier(n_estimators=8, max_depth=3, enable_categorical=True).fit(rows, label)
+    fitted = xgboost.XGBClassifier(n_estimators=rounds, max_depth=3, enable_categorical=True).fit(rows, label)
     saved = json.loads(fitted.get_booster().save_raw("json"))
     del saved["learner"]["gradient_booster"]["model"]["cats"]
     (folder / "model.json").write_text(json.dumps(saved | {"version": [2, 1, 4]}))
@@ -64,6 +64,14 @@ def test_an_order_of_categories_that_nothing_confirms_is_asked_for(tmp_path, lev
     served = Served(tmp_path, XGBOOST, *before_3_1(tmp_path, levels), logged=logged)
     served.run(fails='categories of "kind".*under `categories`')
     served.configure(categories={"kind": levels}).agrees()
+
+
+def test_a_replaced_model_has_its_categories_confirmed_again(tmp_path):
+    served = Served(tmp_path, XGBOOST, *before_3_1(tmp_path, [2, 5, 10, 20])).agrees()
+    rows, label, score = before_3_1(tmp_path, [10, 2, 20, 5], rounds=5)
+    later = rows.assign(label=label, p0=score, id=rows.index + 1000, timestamp=world.START + world.DAY)
+    pd.concat([pd.read_parquet(tmp_path / "log.parquet"), later]).to_parquet(tmp_path / "log.parquet")
+    assert "reproduces the logged prediction in 600 of 600 rows" in model_card(served.run())
 
 
 def test_from_python_the_frame_gives_the_order_of_categories(tmp_path):

@@ -6,12 +6,15 @@ import sys
 
 import pandas as pd
 import pytest
+from catboost import CatBoostClassifier
 from scipy.special import expit
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 from monitor.core.errors import InputError
 from monitor_plugins.models import environment
-from tests.models.fleet import FAULT_DAY, PLAIN, Team, training
+from tests.models.fleet import FAULT_DAY, PLAIN, Team, pickled, training
+from tests.models.served import Served, with_levels
 from tests.services import program
 from tests.world import during, rewrite_reference, stream, swapped
 
@@ -85,6 +88,12 @@ def test_a_pickle_from_scikit_learn_1_5_runs_under_its_own_interpreter(tmp_path)
         team.init(*PICKLE, "--folder", "code")
     team.init(*PICKLE, "--folder", "code", "--python", python).pages_on("plan")
 
+    # The other way round, it loads and then fails to predict.
+    rows, label = with_levels(range(3), 100)
+    pickled(tmp_path, LogisticRegression().fit(rows, label))
+    newer = Served(tmp_path, team.monitor["model"], rows, label, label / 2, name="newer")
+    newer.run(fails=r"Version mismatch: .* fails under 1\.5\.2")
+
 
 def test_a_pickle_finds_its_own_module_in_the_folder(tmp_path):
     team, _ = trained_under(sys.executable, tmp_path)
@@ -92,6 +101,16 @@ def test_a_pickle_finds_its_own_module_in_the_folder(tmp_path):
         team.init(*PICKLE)
     team.init(*PICKLE, "--folder", "code").pages_on("plan")
     assert team.series.card.exactness == "exact"
+
+
+def test_a_booster_gets_its_categories_in_a_worker(tmp_path):
+    rows, label = with_levels(["b", "a", "c"], 100)
+    fitted = CatBoostClassifier(5, cat_features=["kind"], verbose=0, allow_writing_files=False).fit(
+        rows, label
+    )
+    pickled(tmp_path, fitted)
+    model = {"type": "sklearn", "path": "model.pkl", "format": "pickle", "python": sys.executable}
+    Served(tmp_path, model, rows, label, fitted.predict_proba(rows)[:, 1], "csv").agrees()
 
 
 FRAGILE = """

@@ -15,7 +15,7 @@ from monitor.core.data.inference import infer_kind
 from monitor.core.errors import InputError
 from monitor.reports.building import build_report, load_sections
 from monitor.reports.view_loader import Viewer
-from tests.models.fleet import FAULT_DAY, PLAIN, on_wrong_rows, pickled, pipeline, team_of, training
+from tests.models.fleet import FAULT_DAY, PLAIN, WIDTH, on_wrong_rows, pickled, pipeline, team_of, training
 from tests.models.served import Served
 from tests.world import DAY, during, summaries, swapped
 
@@ -26,6 +26,11 @@ PICKLE = {"type": "sklearn", "path": "model.pkl", "format": "pickle"}
 def model_of(column):
     trees = HistGradientBoostingClassifier(max_iter=20, max_depth=3, learning_rate=0.3)
     return pipeline(trees if column == "placed" else LogisticRegression(C=5), column).fit(*training(column))
+
+
+def from_another_encoder(vectors):
+    order = np.random.default_rng(0).permutation(WIDTH)
+    return vectors.map(lambda vector: vector[order])
 
 
 def from_fault_day(column, change):
@@ -68,6 +73,7 @@ def test_a_clean_stream_raises_nothing(tmp_path, column, stored_as):
             {"kind": "constant", "value": "[hidden]"},
         ),
         ("embedding", on_wrong_rows("embedding"), {"kind": "scrambled"}),
+        ("embedding", from_fault_day("embedding", from_another_encoder), None),
         (
             "placed",
             from_fault_day("placed", lambda times: times - 3 * DAY),
@@ -115,6 +121,19 @@ def test_it_reaches_the_model_whole_from_a_text_file(tmp_path, column, stored_as
     rows, label = (part[:120] for part in training(column))
     pickled(tmp_path, model_of(column))
     Served(tmp_path, PICKLE, rows, label, model_of(column).predict_proba(rows)[:, 1], stored_as).agrees()
+
+
+def test_times_with_offsets_keep_their_local_hour_across_a_clock_change(tmp_path):
+    rows, label = (part[:120] for part in training("placed"))
+    rows["placed"] = pd.date_range("2024-03-07", periods=120, freq="h", tz="America/New_York")
+    pickled(tmp_path, fitted := pipeline(LogisticRegression(), "placed").fit(rows, label))
+    score = fitted.predict_proba(rows)[:, 1]
+    Served(tmp_path, PICKLE, rows, label, score, "csv", timezone="America/New_York").agrees()
+
+
+def test_a_clean_stream_with_no_model_raises_nothing(tmp_path):
+    team = team_of(tmp_path, model_of("placed"), model=None)
+    assert team.run(with_score=True).incidents() == []
 
 
 def test_a_wrong_type_is_refused_in_a_short_message_and_can_be_stated(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from monitor.core.data.inputs import Feature, Kind, encode, levels_in
 from monitor.core.data.samples import sample
 from monitor.core.data.summaries import Projected, Texts, Times, Vectors, as_lists, is_list
 from monitor.core.data.tables import LABEL, TIME
-from monitor.core.data.times import NO_TIME
+from monitor.core.data.times import NO_TIME, read_times
 from monitor.core.data.values import Column, as_numbers, as_text, distinct, is_missing, is_numeric, plain
 from monitor.core.errors import InputError, listed
 
@@ -142,10 +143,23 @@ def _time_feature(name: str, table: pa.Table, zone: str) -> Feature:
                 f'Column "{name}" holds {listed(distinct(text)[0][:3])}, but a time feature must be a '
                 "timestamp, a number or ISO 8601. Log it so, or call it text under `types`."
             )
-        found = pc.extract_regex(text, r":\d\d(?:\.\d+)? ?(?P<offset>Z|[+-]\d\d:?\d\d)$").drop_null()
-        offsets = set(found.field(0).to_pylist())
-        own = None if not offsets else offsets.pop() if len(offsets) == 1 and "Z" not in offsets else "UTC"
+        own = _zone_of(text, zone)
     return Feature(name, dtype="datetime", summary=Times(own or zone, own is not None, aged))
+
+
+def _zone_of(text: pa.Array, zone: str) -> str | None:
+    """Of times with an offset. Only a named `zone` can say how that changes with the seasons."""
+    pattern = r"^(?P<clock>.*:\d\d(?:\.\d+)?) ?(?P<offset>Z|[+-]\d\d:?\d\d)$"
+    found = pc.extract_regex(text, pattern)
+    if not len(zoned := found.drop_null()):
+        return None
+    as_written, as_local = (
+        read_times(t, ZoneInfo(zone))[0] for t in (text.filter(found.is_valid()), zoned.field(0))
+    )
+    if np.mean(as_written == as_local) > 0.99:  # Not all: one hour a year comes twice.
+        return zone
+    offsets = set(zoned.field(1).to_pylist())
+    return offsets.pop() if len(offsets) == 1 and "Z" not in offsets else "UTC"
 
 
 def _present(column: Column) -> pa.Array:

@@ -144,10 +144,10 @@ class Suspect:
         """A map of a summary is no map of the values, unless it moves a time. Its offset is then in days."""
         # Different texts can share a summary, and a time that is stuck grows older.
         hit = ~np.isnan(self.values) if is_foreign else self.slot == PILE
-        shown = self.rows[hit].shown(self.column)
-        if len(set(shown)) == 1 < len(shown):
+        rows = self.rows.column(self.column)[hit]
+        if len(np.unique(rows.identities())) == 1 < len(rows):
             chance = self.frequency[self.slot] * hit / hit.mean()
-            yield self._replaced(Diagnosis("constant", (shown[0],)), chance)
+            yield self._replaced(Diagnosis("constant", tuple(rows[:1].shown(0))), chance)
         elif self.rows.features[self.column].kind == "time" and hit.any():
             older = np.nanmean(self.values) - np.nanmean(self.sound)
             true, diagnosis = self.values - older, Diagnosis("rescaled", offset=float(f"{-older:.4g}"))

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from monitor.contracts import Check
+from monitor.core.attribution.explained import UNEXPLAINED
 from monitor.core.history import History, gather, run_start
 from monitor.core.incidents import Culprit, Finding
 from monitor.core.stats.distances import in_std_units
@@ -41,6 +42,8 @@ class Drift(Check, frozen=True):
         names = [*inputs, *series.names, *[PREDICTION] * len(series.profile.predictions)]
         distances = self._distances(windows, series)
         past = (distances > self._threshold(windows, series)) & ~_follows_calendar(history)
+        # A surrogate misses less of the reference, which it was fitted to, than of any later rows.
+        past &= np.array(names) != UNEXPLAINED
         moved = past[-self.windows :].all(axis=0)
         if not moved.any():
             still = incident and past[-CLEAR_WINDOWS:, np.isin(names, incident.evidence["moved"])].any()

@@ -84,14 +84,14 @@ class Worker:
     def __init__(self, python: str, name: str, load: tuple[Any, ...], seconds: float) -> None:
         self._python, self._name, self._load, self._seconds = python, name, load, seconds
         self._lock = threading.Lock()
-        self._facts = self._start()
+        self.facts = self._start()
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Worker, (self._python, self._name, self._load, self._seconds)
 
     def as_model(self, task: str | None) -> Model:
-        attributes = self._facts["attributes"] | {self._facts["method"]: self.predict}
-        return adopt_black_box(SimpleNamespace(**attributes), task, self._facts["columns"])
+        attributes = self.facts["attributes"] | {self.facts["method"]: self.predict}
+        return adopt_black_box(SimpleNamespace(**attributes), task, self.facts["columns"])
 
     def predict(self, rows: Any) -> Any:
         with self._lock:
@@ -114,7 +114,7 @@ class Worker:
         self._stop = weakref.finalize(self, _end, self._process)
         try:
             return self._ask(self._load, max(self._seconds, LOAD_SECONDS))
-        except (OSError, RuntimeError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError, AttributeError) as error:
             self._stop()
             raise InputError(
                 f"{self._python} cannot load {self._name} ({error}). It needs the libraries that the "
@@ -145,7 +145,7 @@ class Worker:
         finally:
             deadline.cancel()
         if not worked:
-            raise (ConnectionError if answer[0] else ValueError)(clipped(answer[1], 500))
+            raise answer[0](clipped(answer[1], 500))
         return answer
 
 

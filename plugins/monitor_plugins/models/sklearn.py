@@ -18,7 +18,7 @@ from monitor.core.losses import Link
 from monitor.core.model import Linear, Model
 from monitor.core.trees.form import LEAF, Ensemble, Tree
 from monitor_plugins.models.environment import OwnEnvironment
-from monitor_plugins.models.pickles import Saved, load_saved
+from monitor_plugins.models.pickles import Saved, load_saved, with_version
 from monitor_plugins.models.sklearn_columns import known_columns, members
 from monitor_plugins.models.sklearn_wrappers import read_calibrated, read_transformed_target
 
@@ -72,7 +72,8 @@ class ScikitLearn(ModelFile, OwnEnvironment, frozen=True):
             types = require("skops.io", "sklearn").get_untrusted_types(data=data)
             require_trusted(types, self.trusted_types, self.path)
         if self.python:
-            return self.worker(self.path, "load_file", data, types)
+            worker = self.worker(self.path, "load_file", data, types)
+            return with_version(worker, self.path, data, worker.facts["sklearn"])
         return load_saved(self.path, data, types, self.folder)
 
     @classmethod

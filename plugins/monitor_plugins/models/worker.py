@@ -46,10 +46,13 @@ def facts_of(fitted: Any) -> dict[str, Any]:
         for name in ("classes_", "feature_names_in_", "n_features_in_")
         if getattr(fitted, name, None) is not None
     }
+    if attributes.get("n_features_in_") == 0:  # CatBoost forgets it when it is pickled.
+        del attributes["n_features_in_"]
     return {
         "attributes": {**attributes, "__name__": getattr(fitted, "__name__", type(fitted).__name__)},
         "method": "predict_proba" if hasattr(fitted, "predict_proba") else "predict",
         "columns": known_columns(fitted),
+        "sklearn": getattr(sys.modules.get("sklearn"), "__version__", None),
     }
 
 
@@ -94,7 +97,8 @@ def serve() -> None:
                 fitted = globals()[action](*arguments[1:])
                 reply = True, facts_of(fitted)
         except Exception as error:
-            reply = False, (isinstance(error, OSError), f"{type(error).__name__}: {error}")
+            kind = next((one for one in (OSError, AttributeError) if isinstance(error, one)), ValueError)
+            reply = False, (kind, f"{type(error).__name__}: {error}")
         pickle.dump(reply, replies, PROTOCOL)
         replies.flush()
 
