@@ -192,7 +192,9 @@ class Daemon:
             suppress(SQLAlchemyError),
             self.db.write() as connection,
         ):  # The polls report a store that is down.
-            for gone in monitors.claim(connection, self.settings.file, self.jobs):
+            for gone in monitors.claim(
+                connection, self.settings.file, [one.name for one in self.settings.monitors]
+            ):
                 if count := incidents.end_all(connection, gone.id):
                     log.info(
                         "%s is no longer in the settings. Ended its open incidents: %d.", gone.name, count

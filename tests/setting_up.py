@@ -14,7 +14,7 @@ def init(project, data, model="model.json", labels=None, reference="reference.pa
         return name and str(project.folder / name if (project.folder / name).exists() else name)
 
     model = model and project.folder / model
-    text = draft(project.folder, place(data), model, place(reference), place(labels), None, False)
+    text = draft(project.folder, place(data), model, place(reference), place(labels), None, False, {})
     [project.monitor] = YAML(typ="safe").load(text)["monitors"]
     project.configure(name="risk", background_rows=100)
     return load_settings(project.config).monitors[0]

@@ -22,6 +22,7 @@ from tests.world import during, stream, swapped
 OPTIONS = {
     "fairness": {"column": "group"},
     "constraints": {"rules": [{"feature": "size", "direction": "decreasing", "max_share": 0.1}]},
+    "row_rules": {"rules": [{"feature": "size", "max": 1}, {"feature": "kind", "values": ["a"]}]},
     "performance": {"min": {"auc": 0.8}},
 }
 example = cache(testing.example)

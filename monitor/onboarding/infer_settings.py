@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.core.data.paths import path_of
-from monitor.core.data.tables import keys_of
+from monitor.core.data.tables import holds_lists, keys_of
 from monitor.core.data.times import NO_TIME, read_times
 from monitor.core.data.values import as_numbers, as_text, distinct, is_missing, name_key, spelling_key
 from monitor.core.errors import InputError, listed
@@ -39,6 +39,7 @@ class Guess:
     left_out: list[str] = field(default_factory=list)  # columns that were not taken for features
     classes: list[str] | None = None
     positive_label: str | None = None
+    is_answered: bool = False  # the model could score the log's rows
 
 
 def guess(model: Model | None, flat: Flat, label_log: pa.Table | None, label: str | None) -> Guess:
@@ -87,7 +88,15 @@ def guess(model: Model | None, flat: Flat, label_log: pa.Table | None, label: st
     features = None
     if not (model and model.names):
         offered = [name for name in offered if name not in scores]
-        fits = model and model.width == len(offered)
+        fits = model and (
+            model.width == len(offered)
+            or (
+                answers is not None
+                and offered == unnamed
+                and not model.width
+                and any(holds_lists(log[name]) for name in offered)
+            )
+        )
         features = offered if flat.is_bare or fits else _features(log, offered, scores)
     elif flat.is_bare and model.spell is not str:
         features = flat.inputs
@@ -105,6 +114,7 @@ def guess(model: Model | None, flat: Flat, label_log: pa.Table | None, label: st
         left_out=[name for name in offered if name not in features] if features else [],
         classes=classes,
         positive_label=positive,
+        is_answered=answers is not None,
     )
 
 

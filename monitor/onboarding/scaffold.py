@@ -18,6 +18,7 @@ from monitor.core.data.values import stack
 from monitor.core.errors import InputError
 from monitor.core.model import Model
 from monitor.onboarding.flattening import Flat, flatten
+from monitor.onboarding.infer_scores import answers_of
 from monitor.onboarding.infer_settings import Guess, guess
 from monitor.onboarding.names import ID_NAMES, LABEL_NAMES, PREDICTION_NAMES, TIME_NAMES, all_named
 
@@ -137,6 +138,10 @@ def draft(
         flat = flatten(log, model, inputs)
         if flat.is_bare and not inputs and reference:
             flat = flatten(log, model, _names_in(reference, len(flat.inputs), label))
+        if flat.is_bare and model and answers_of(model, flat.table, flat.inputs) is None:
+            # The list is not all that the model takes. It may be one input, such as an embedding.
+            apart = flatten(log, model, inputs, has_features=False)
+            flat = apart if guess(model, apart, label_log and label_log.table, label).is_answered else flat
         guessed = guess(model, flat, label_log and label_log.table, label)
     if model is None and not guessed.prediction:
         raise InputError(

@@ -57,13 +57,13 @@ class Dask(Threads):
     def submit(self, setup: ModelSetup, table: pa.Table, chosen: np.ndarray) -> Future[Explained]:
         import cloudpickle  # A model holds functions, which plain pickle cannot send.
 
+        # Model and rows are parts of tasks, not scattered, so that they survive the death of a worker.
         client = self._connected()
         with self._lock:
-            if setup not in self._sent or self._sent[setup].status != "finished":
+            if setup not in self._sent or self._sent[setup].status in ("error", "cancelled"):
                 packed = cloudpickle.dumps(setup.scorer)
-                self._sent[setup] = client.scatter(packed, broadcast=True, hash=False)
+                self._sent[setup] = client.submit(bytes, packed, key=f"model-{uuid.uuid4()}")
             sent = self._sent[setup]
-        # Part of the task, not scattered, so that it survives the death of its worker.
         return client.submit(_explain, sent, table, chosen, key=f"explain-{uuid.uuid4()}")
 
     def close(self) -> None:

@@ -33,7 +33,7 @@ def found(daemon, *new, **changes):
         before = incidents.find(connection, store.id, state="open")
         after = [*(replace(one, **changes) for one in before), *new]
         incidents.save_changes(connection, store.id, before, after)
-    announce(store, daemon.settings.routes)
+    announce(store, daemon.settings.monitors[0], daemon.settings.routes)
 
 
 def send(daemon):

@@ -62,7 +62,10 @@ def test_a_receiver_that_was_down_gets_both_messages_in_order(project, receiver,
 @pytest.mark.parametrize(("route", "sent"), [({"monitors": ["other"]}, 0), ({"min_severity": "info"}, 2)])
 def test_routing_by_monitor_and_severity(project, receiver, route, sent):
     project.configure(
-        checks=["estimated_performance", {"type": "performance", "max": {"log_loss": 0.6}, "watch": []}]
+        checks=[
+            "loss_attribution",
+            {"type": "row_rules", "severity": "info", "rules": [{"feature": "age", "max": 70}]},
+        ]
     )
     other = project.monitor | {"name": "other", "checks": []}
     notifying(project.configure(top={"monitors": [project.monitor, other]}), receiver, **route).log(

@@ -92,4 +92,4 @@ def test_an_incident_names_its_version(project):
     rows["release"] = rows["id"].mod(2).map({0: "1.10", 1: "1.9"})
     [page] = project.configure(columns={"version": "release"}).log(rows).run().incidents("critical")
     assert page["version"] == "1.10"
-    assert 'in rows where "release" is "1.10"' in page["summary"]
+    assert page["summary"].startswith('In version 1.10: "plan"')

@@ -20,8 +20,11 @@ def site(tmp_path):
 
 
 def set_back(connection, settings):
-    for table in ("held_rows", "journal", "superseded", "push_keys", "join_keys"):
+    for table in ("held_rows", "journal", "superseded", "push_keys", "join_keys", "segment_windows"):
         connection.execute(text(f"DROP TABLE {table}"))
+    connection.execute(text("DROP INDEX windows_untallied"))
+    for table, column in (("windows", "tally"), ("series", "overall"), ("incidents", "answers")):
+        connection.execute(text(f"ALTER TABLE {table} DROP COLUMN {column}"))
     connection.execute(text("UPDATE alembic_version SET version_num = '0002'"))
 
 
@@ -49,7 +52,9 @@ def test_a_stored_mcc_gets_its_sign(stored, monkeypatch):
             lambda matrix: (found := signed(matrix)) | {"mcc": found["mcc"] and abs(found["mcc"])},
         )
         stored.configure(segments=["region"]).log(rows).run().query(set_back)
-    assert stored.history()[0]["metrics"]["mcc"] > 0
+    assert '"mcc": 0.' in str(
+        stored.query(lambda c, _: c.scalar(text("SELECT CAST(metrics AS text) FROM windows ORDER BY start")))
+    )
     assert [entry["metrics"]["mcc"] for entry in stored.run().history()] == [mcc(rows[:100]), mcc(rows[100:])]
     first = stored.query(lambda connection, _: windows.load(connection, 1, stats=True))[0]
     assert first.groups["region"]["north"].metrics["mcc"] == mcc(rows[:100].query("region == 'north'"))

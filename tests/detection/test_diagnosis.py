@@ -77,7 +77,9 @@ def test_a_fault_is_named_diagnosed_and_priced(project, kind, labels):
     sound, served = (rows[rows["day"] >= ONSET] for rows in (sound, served))
     losses = [log_loss(rows["label"], rows["score"]) for rows in (served, sound)]
     assert told["loss_change"] == culprit["loss_change"] == pytest.approx(losses[0] - losses[1], rel=0.4)
-    assert list(told["evidence"].values()) == pytest.approx(losses, rel=0.1)
+    assert [told["evidence"][key] for key in ("loss_as_served", "loss_without")] == pytest.approx(
+        losses, rel=0.1
+    )
     if losses[0] > 1.1 * losses[1]:
         wrong = [((rows["score"] >= 0.5) != rows["label"]).to_numpy(int) for rows in (served, sound)]
         assert told["wrong_decisions"] == pytest.approx((wrong[0] - wrong[1]).sum(), rel=0.4)

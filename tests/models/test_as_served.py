@@ -25,6 +25,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from monitor import LossExplainer, analyze
 from monitor.reports.building import build_report, load_sections
+from monitor.reports.scope import Scope
 from monitor.reports.view_loader import Viewer
 from tests import world
 from tests.models.served import Served, endpoint, records_sent, with_levels
@@ -265,7 +266,7 @@ def test_a_model_at_a_url_is_loaded_again_when_it_is_replaced(project, etag):
 def model_card(served):
     with served.daemon() as daemon:
         report = build_report(
-            Viewer(daemon.jobs["risk"], daemon.db), load_sections(["model_card"], served.folder), world.DAY
+            Viewer(daemon.jobs["risk"], daemon.db), load_sections(["model_card"], served.folder), Scope()
         )
     return str(report.parts[0].blocks)
 

@@ -14,6 +14,7 @@ from monitor.config.registry import installed
 from monitor.core.data.inference import infer_kind
 from monitor.core.errors import InputError
 from monitor.reports.building import build_report, load_sections
+from monitor.reports.scope import Scope
 from monitor.reports.view_loader import Viewer
 from tests.models.fleet import FAULT_DAY, PLAIN, WIDTH, on_wrong_rows, pickled, pipeline, team_of, training
 from tests.models.served import Served
@@ -105,7 +106,7 @@ def test_a_fault_beside_a_text_has_its_own_onset_and_every_section_draws(tmp_pat
     team.pages_on("plan")
     with team.daemon() as daemon:
         sections = load_sections(list(installed("sections")), tmp_path)
-        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, 3 * DAY)
+        report = build_report(Viewer(daemon.jobs["risk"], daemon.db), sections, Scope(3 * DAY))
     assert "This section failed" not in str(report.parts)
     charts = {getattr(block, "title", None): block for part in report.parts for block in part.blocks}
     response = [

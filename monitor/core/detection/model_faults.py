@@ -7,6 +7,8 @@ from monitor.core.detection.versions import COMPARED_WINDOWS, compare, severity,
 from monitor.core.history import Version
 from monitor.core.incidents import graver
 
+WARNING_WINDOWS = 3
+
 
 def judge(context: Context) -> None:
     comparisons, versions = context.state.comparisons, {one.id: one for one in context.history.versions}
@@ -50,6 +52,9 @@ def _accepted(context: Context) -> set[int | None]:
 
 def _raise_if_worse(context: Context, version: Version, comparison: Comparison) -> None:
     if severity(comparison) == "info" or version.id in _accepted(context):
+        return
+    # On one odd day, either of two sound versions can be a little better.
+    if severity(comparison) == "warning" and len(version.windows) < WARNING_WINDOWS:
         return
     # Versions differ in how much a broken input hurts them, and a fault makes any later days look worse.
     faults, onset = context.lasting("input", "outcome"), context.timeline.position(version.first)

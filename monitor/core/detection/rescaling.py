@@ -8,7 +8,7 @@ import numpy as np
 from monitor.core.stats.witnesses import off_grid, snapped
 
 Line = tuple[float, float]  # factor, offset
-# In nats a row: what an offset must add, and what landing on the very values of sound rows is worth.
+# In nats a row: what an offset or a change of sign must add, and what landing on sound values is worth.
 OFFSET_PRICE, EXACT_CREDIT = 0.05, 1.0
 # Parts of the values: many of them, and as many as land on sound ones by chance.
 MANY, BY_CHANCE = 0.4, 0.1
@@ -35,7 +35,7 @@ def best_rescaling(
         return None
 
     def score(line: Line) -> float:
-        return merit((some - line[1]) / line[0]) - OFFSET_PRICE * bool(line[1])
+        return merit((some - line[1]) / line[0]) - OFFSET_PRICE * (bool(line[1]) + (line[0] < 0))
 
     starts = list(_matching_quantiles(known, sound))
     sides = ([line for line in starts if bool(line[1]) == shifted] for shifted in (False, True))
@@ -43,7 +43,9 @@ def best_rescaling(
         line: score(line) for line in (_climb(max(side, key=score), score, sound) for side in sides if side)
     }
     for factor in _exact_factors(known, sound, grid):
-        scores[factor, 0.0] = merit(snapped(some / factor, grid)[0]) + EXACT_CREDIT
+        scores[factor, 0.0] = (
+            merit(snapped(some / factor, grid)[0]) + EXACT_CREDIT - OFFSET_PRICE * (factor < 0)
+        )
     if not scores:
         return None
     factor, offset = max(scores, key=scores.__getitem__)

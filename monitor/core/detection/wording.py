@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from monitor.core.blocks import show
+from monitor.core.detection.served_loss import MOST_OF_THE_RISE, served
 from monitor.core.detection.state import Blame, Change, Comparison, Fault, State
 from monitor.core.errors import listed
 from monitor.core.history import History
@@ -32,7 +33,7 @@ def incident_of(fault: Fault, state: State, history: History) -> Incident | None
         # Labels price it best, but they lag: the newest rows say what has happened to it.
         newest = (
             {blame.column: blame for blame in fault.estimate.culprits if blame.diagnosis}
-            if fault.estimate
+            if fault.estimate and fault.estimate.until > reading.until
             else {}
         )
         blames = [
@@ -52,7 +53,8 @@ def incident_of(fault: Fault, state: State, history: History) -> Incident | None
         evidence = _proof(paid - reading.saved, reading.saved)
     else:
         return None
-    version = version or _only_version(history, impact.where)
+    if not version and (version := _only_version(history, fault, impact)):
+        summary = f"In version {version}: {summary}"
     until = None if impact.estimated else fault.labelled_until
     evidence["until"] = (until or fault.until or fault.last_seen).isoformat()
     return Incident(
@@ -62,11 +64,29 @@ def incident_of(fault: Fault, state: State, history: History) -> Incident | None
     )  # fmt: skip
 
 
-def _only_version(history: History, where: Sequence[dict[str, Any]]) -> str | None:
-    """If the harm lies in the rows of one."""
-    named = [[one.name] for one in history.versions if one.name]
-    on_version = (one for one in where if one["feature"] in history.groups[:1])
-    return next((one["values"][0] for one in on_version if one.get("values") in named), None)
+def _only_version(history: History, fault: Fault, impact: Impact) -> str | None:
+    """Of those that serve side by side, one whose rows bear most of the cost."""
+    since = {
+        one.name: {w.start: w for w in one.windows if w.start >= fault.onset and w.labelled}
+        for one in history.versions
+        if one.name
+    }
+    for name, own in since.items():
+        beside = [
+            w for other, found in since.items() if other != name for w in found.values() if w.start in own
+        ]
+        if beside and impact.loss_change:
+            ours = [own[start] for start in {window.start for window in beside}]
+            share = sum(w.labelled for w in ours) / sum(
+                w.labelled for found in since.values() for w in found.values()
+            )
+            if (
+                MOST_OF_THE_RISE
+                < share * (served(ours) - served(beside)) / impact.loss_change
+                < 1 / MOST_OF_THE_RISE
+            ):
+                return name
+    return None
 
 
 class Mistakes(NamedTuple):
@@ -169,11 +189,13 @@ def _of_outcomes(
         yield f"Accuracy has fallen {accuracy}{since}{_decisions(impact)}. The loss went {losses}."
     else:
         yield f"The loss has {'risen' if after.loss > before.loss else 'fallen'} {losses}{since}."
-    label = ""
-    if change.outcome and before.rates:
-        label = f"the label went from {percent(change.outcome[0])} positive to {percent(change.outcome[1])}"
-    elif change.outcome:
-        label = f"the mean label went from {show(change.outcome[0])} to {show(change.outcome[1])}"
+    old, new = map(percent if before.rates else show, change.outcome or (0.0, 0.0))
+    label = (
+        f"the label went from {old} positive to {new}"
+        if before.rates
+        else f"the mean label went from {old} to {new}"
+    )
+    label = label if old != new else ""
     if change.where:
         yield f"Most of that is in rows where {_conditions(change.where)}{label and '; there ' + label}."
     elif label:

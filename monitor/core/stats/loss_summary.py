@@ -56,6 +56,8 @@ def with_labels(
     bias, bias_variance = _moments(residual, weight)
     by_slot = misfit(take_rows(slots, labelled), errors(residual, output), series.profile.usual_errors)
     paid = loss, loss_variance
+    if baseline.loss.classifies:  # As a probability holds it, which is what a repair is measured on too.
+        paid = _moments(baseline.loss.of_prediction(baseline.loss.prediction(output), label), weight)
     if window.stats.predictions.mismatched and not baseline.surrogate:
         with np.errstate(over="ignore", invalid="ignore"):  # A logged prediction can be any number.
             paid = _moments(
