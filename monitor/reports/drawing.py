@@ -67,7 +67,7 @@ def _around_names(text: str, names: Collection[str]) -> list[tuple[str, bool]]:
     """Its pieces, each with whether it is one of the names: all of it, in quotes, or a title's last words."""
     if text in names:
         return [(text, True)]
-    title = re.fullmatch(r"(.*? (?:of|by|to) )(.*)", text)
+    title = re.fullmatch(r"(.*? (?:of|by|to) |Against )(.*)", text)
     if title and title[2] in names:
         return [(title[1], False), (title[2], True)]
     pieces = re.split('(")', text)

@@ -1,7 +1,7 @@
 """Cuts time into windows. A window is named by its start, and is open at its end."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -76,6 +76,9 @@ class Windowing:
         return self.show(end - timedelta(seconds=self.size >= DAY))
 
     def show_range(self, start: datetime, end: datetime) -> str:
+        """In whole days, where it is made of them."""
+        if self.size < DAY and all(replace(self, size=DAY).start_of(time) == time for time in (start, end)):
+            return replace(self, size=DAY).show_range(start, end)
         first, last = self.show(start), self.show_end(end)
         return first if first == last else f"{first} to {last}"
 

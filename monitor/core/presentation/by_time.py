@@ -185,7 +185,7 @@ def loss_change(view: View) -> Block:
     start = view.before.name, sum(before.values())
     spec = c.waterfall(names, steps, start, later.name, view.series.baseline.loss.title)
     caption = (
-        f"From {view.before.dates or 'the reference'}, to {later.dates}. "
+        f"{later.dates} against {view.before.dates or 'the reference'}. "
         '"Mix of labels" is the change that would be there with no features at all.'
     )
     return Chart("Where the change in loss comes from", spec, caption)
