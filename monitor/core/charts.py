@@ -97,9 +97,9 @@ def mark(kind: str, values: Spec | None, style: Spec | None = None, **encoding: 
     return layer if values is None else {"data": values, **layer}
 
 
-def band(values: Spec, x: Spec, title: str, style: Spec, kind: str = "area") -> Spec:
+def band(values: Spec, x: Spec, title: str, style: Spec, kind: str = "area", zero: bool = False) -> Spec:
     """From `low` to `high`."""
-    return mark(kind, values, style, x=x, y=number("low", title), y2={"field": "high"})
+    return mark(kind, values, style, x=x, y=number("low", title, zero), y2={"field": "high"})
 
 
 def layers(*parts: Spec, height: int = 200) -> Spec:

@@ -67,7 +67,8 @@ def write(folder: Path, seconds_per_day: float | None = None) -> Path:
     if not ours:
         config.write_text(SETTINGS)
     model.save_model(folder / "model.json")
-    model.get_booster()[:20].save_model(folder / "challenger.json")
+    small = xgboost.XGBClassifier(**model.get_params() | {"n_estimators": 20})
+    small.fit(train[FEATURES + WEATHER], train["late"]).save_model(folder / "challenger.json")
     reference.to_parquet(folder / "reference.parquet", index=False)
     (folder / "labels.csv").write_text("id,late\n")
     # When feeding, the months before the fault come at once, as a history to compare with.

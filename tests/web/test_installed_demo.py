@@ -45,3 +45,5 @@ def test_the_demo_names_its_fault_and_the_dashboard_leads_from_the_overview_to_i
             drawn(page).get_by_role("link", name="flights").click()
             expect(page.get_by_text("Loss contribution, by feature")).to_be_visible()
             drawn(page)
+        page.goto(f"http://{address}/monitors/flights/sections/comparison?range=90d")
+        expect(page.get_by_role("cell", name="small").first).to_be_visible()

@@ -110,7 +110,7 @@ class Period:
     def rows(self) -> Rows:
         """A seeded, bounded sample of one version's rows, in which every row has SHAP values."""
         if self.sample is None or len(self.sample) < MIN_ROWS:
-            raise NotApplicable(f"This needs more rows than the {self.title} has.")
+            raise NotApplicable(f"This needs more rows than the {self.title} has. Try earlier dates.")
         return self.sample
 
     @cached_property

@@ -38,7 +38,7 @@ def disparate_impact(groups: Mapping[str, Counts], favourable: int) -> Gap | Non
     smoothed = (few + 0.5) / of_few / ((many + 0.5) / of_many)
     error = z * np.sqrt(max(1 / (few + 0.5) - 1 / of_few + 1 / (many + 0.5) - 1 / of_many, 0))
     low = min(ratio, smoothed * np.exp(-error))
-    high = max(ratio, smoothed * np.exp(error))
+    high = max(ratio, min(smoothed * np.exp(error), 1))  # The lowest rate cannot exceed the highest.
     return Gap("disparate impact ratio", float(ratio), float(low), float(high), ends)
 
 

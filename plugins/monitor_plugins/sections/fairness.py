@@ -75,7 +75,7 @@ class Fairness(Section, frozen=True):
                 continue
             figures = {key: [getattr(gap, key) for gap in gaps.values()] for key in ("value", "low", "high")}
             values = c.data(time=list(map(view.trace.clock, gaps)), name="gap", **figures)
-            band = c.band(values, c.time(), whole.name, {"color": c.BLUE, "opacity": 0.15})
+            band = c.band(values, c.time(), whole.name, {"color": c.BLUE, "opacity": 0.15}, zero=True)
             title = f"{whole.name.capitalize()}: {whole.value:.2f} ({whole.low:.2f} to {whole.high:.2f})"
             spec = c.lines(values, c.time(), whole.name, band, height=160, zero=True)
             yield Chart(title, spec, f"{meaning} The band is a 95% interval.", half=True)
