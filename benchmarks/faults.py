@@ -43,7 +43,7 @@ FAULTS = [
 def deployment(order):
     """A model, and its later rows: dealt at random, by whole days, or as they came."""
     flights, rng = load_flights(), np.random.default_rng(0)
-    day = flights["timestamp"].dt.dayofyear.to_numpy() - 1
+    day = flights["timestamp"].dt.day_of_year.to_numpy() - 1
     day = {"rows": rng.permutation(day), "days": rng.permutation(365)[day], "natural": day}[order]
     rows = flights.rename(columns={"late": "label"}).assign(day=day - 180 - REFERENCE_DAYS)
     train = rows[rows["day"] < -REFERENCE_DAYS].sample(60_000, random_state=0)

@@ -5,7 +5,7 @@ import queue
 import signal
 import sys
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -64,10 +64,17 @@ def run(
     with closing(Daemon(settings)) as daemon, serving(daemon):
         daemon.start()
         log.info("Running. The dashboard is at %s/", settings.url)
-        while signals.get() not in (signal.SIGTERM, signal.SIGINT):
+        while _next(signals) not in (signal.SIGTERM, signal.SIGINT):
             _reload(daemon, settings_path(config))
         log.info("Stopping.")
         daemon.stopping.set()
+
+
+def _next(signals: queue.SimpleQueue[int]) -> int:
+    """Handlers run in the main thread, but a signal that another thread receives does not wake it."""
+    while True:
+        with suppress(queue.Empty):
+            return signals.get(timeout=0.5)
 
 
 def catch_up(settings: "Settings") -> dict[str, str]:

@@ -113,7 +113,8 @@ class ModelSetup:
         columns = sorted(np.argsort(-size, kind="stable")[:WITNESSED].tolist())
         matrix, days = rows.inputs.matrix, np.count_nonzero(np.unique(rows.time // DAY_MICROS))
         calendar = is_calendar(count_changes(matrix), days, matrix, series.profile.bins.listed)
-        learn = partial(fit_witnesses, rows.inputs, rows.time, columns, np.flatnonzero(calendar).tolist())
+        dated = np.flatnonzero(calendar).tolist()
+        learn = partial(fit_witnesses, rows.inputs, rows.time, columns, dated, usable_cores())
         # The features too, since the labels shape the summary of a text or a vector.
         return _shared((self.fingerprint, rows.time.tobytes(), *series.features, *columns), learn)
 

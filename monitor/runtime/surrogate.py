@@ -106,7 +106,7 @@ def _coder(inputs: Inputs, index: int, target: np.ndarray) -> Transform:
 
         def calendar(rows: Inputs) -> np.ndarray:
             times = summary.parse(rows.originals[index]).dt
-            return np.c_[times.year + times.dayofyear / 367, times.month, times.dayofweek, times.hour]
+            return np.c_[times.year + times.day_of_year / 367, times.month, times.day_of_week, times.hour]
 
         return calendar
     if isinstance(summary, Projected):

@@ -121,7 +121,7 @@ def test_the_database_going_away_loses_nothing(tmp_path):
             assert "shapley_monitor_store_up 0.0" in httpx.get(f"{url}/metrics").text
             postgres.start()
             eventually(lambda: "working again" in log() and project.incidents("critical"))
-        assert same_history(project.history(), Project(tmp_path / "calm").log(ROWS).run().history())
+        assert same_history(project.run().history(), Project(tmp_path / "calm").log(ROWS).run().history())
     finally:
         postgres.close()
 
@@ -148,12 +148,13 @@ def test_a_full_disk_loses_nothing(tmp_path, project):
         assert httpx.get(f"{url}/healthz").is_success
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         eventually(lambda: "working again" in log() and labelled(project) == len(ROWS))
-    assert same_history(project.history(), Project(tmp_path / "calm").log(ROWS).run().history())
+    assert same_history(project.run().history(), Project(tmp_path / "calm").log(ROWS).run().history())
 
 
 def test_two_daemons_share_a_monitor_and_one_takes_over(tmp_path, postgres, receiver):
     project = Project(tmp_path / "p", database=postgres.new_database())
     project.configure(top={"notify": [{"type": "webhook", "url": receiver.url}]})
+    calm = Project(tmp_path / "calm").log(ROWS).run().history()
     with serving(project) as (first, _, first_log), serving(project) as (_, _, second_log):
         for day, rows in ROWS.groupby("day"):
             project.log(rows)
@@ -161,7 +162,8 @@ def test_two_daemons_share_a_monitor_and_one_takes_over(tmp_path, postgres, rece
             if day == 25:
                 first.kill()
         eventually(lambda: labelled(project) == len(ROWS) and receiver.bodies)
-    assert same_history(project.history(), Project(tmp_path / "calm").log(ROWS).run().history())
+        eventually(lambda: project.history()[-1]["verdicts"] == calm[-1]["verdicts"])
+    assert same_history(project.history(), calm)
     assert (len(receiver.bodies), project.status().duplicates) == (1, 0)
     assert '"error"' not in first_log() + second_log()
 

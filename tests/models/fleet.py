@@ -57,7 +57,7 @@ def orders(days, first_day=0, effects=("review",)):
         rows["placed"] = (
             time - pd.to_timedelta(rng.integers(10 * 86_400, size=count), unit="s")
         ).tz_localize(None)
-        risk += 4 * (rows["placed"].dt.dayofweek >= 5) - 1
+        risk += 4 * (rows["placed"].dt.day_of_week >= 5) - 1
     label = (rng.random(count) < expit(risk)).astype(int)
     return rows.assign(
         label=label, spend=np.exp((risk + rng.normal(size=count)) / 4), day=day, timestamp=time
@@ -66,7 +66,7 @@ def orders(days, first_day=0, effects=("review",)):
 
 def calendar(frame):
     times = frame["placed"].dt
-    return np.c_[times.dayofweek, times.hour]
+    return np.c_[times.day_of_week, times.hour]
 
 
 def stacked(frame):

@@ -1,5 +1,6 @@
 """A model runs under its own interpreter, or here with its own modules."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from tests.world import during, rewrite_reference, stream, swapped
 
 OWN_MODULE = """
 def weekday(frame):
-    return frame["placed"].dt.dayofweek.to_frame()
+    return frame["placed"].dt.day_of_week.to_frame()
 """
 TRAIN = """
 import pickle
@@ -151,3 +152,15 @@ def test_a_worker_that_crashes_or_hangs_stops_no_monitor_and_loses_no_rows(proje
 def test_an_interpreter_that_is_not_there_is_named(project):
     model = {"type": "python", "callable": "fragile:predict", "python": "envs/none/python"}
     project.configure(model=model).run(fails="Cannot run .*envs/none/python: No such file")
+
+
+def test_only_a_module_of_the_same_name_replaces_another_folders(tmp_path):
+    def imported(folder, file, text):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / file).write_text(text)
+        with environment.importing_from(str(tmp_path / folder)):
+            return importlib.import_module("team_steps")
+
+    first = imported("first", "team_steps.py", "OWNER = 'first'")
+    assert imported("second", "team_steps.yaml", "") is first
+    assert imported("third", "team_steps.py", "OWNER = 'third'").OWNER == "third"

@@ -81,7 +81,7 @@ class Suspect:
 
     def reweighted(self, most: float) -> np.ndarray:
         """The logged values' density if only the population has changed, by at most this factor in a slot."""
-        belief = self.belief * tilted(self.belief, self.frequency + 1e-6, most)
+        belief = self.belief * tilted(self.belief, self.frequency + 1e-6, float(most))
         return self.density_of(self.values, belief / belief.sum(axis=1, keepdims=True))
 
     @cached_property

@@ -11,7 +11,7 @@ from monitor.core.detection.noise import LENGTHS, Rise, Track, scan
 from monitor.core.detection.state import Signal
 from monitor.core.history import gather
 from monitor.core.stats.bins import MISSING
-from monitor.core.stats.misfit import recurring
+from monitor.core.stats.misfit import of_a_sample, recurring
 from monitor.core.stats.series import Series
 from monitor.core.stats.window import Window
 
@@ -94,6 +94,7 @@ class Screen:
         tracks = (label_tracks if labels else input_tracks)(timeline.windows, series)
         self.tracks = {kind: timeline.level(track) for kind, track in tracks.items()}
         self.lengths, self.labels = stretches(timeline), labels
+        self._own_misfit = of_a_sample(series.card.reference_rows)
         self._by_onset: dict[int, dict[str, Rise]] = {}
         # The onset and the end are read from these. Misfit starts a window late.
         self.timely = [kind for kind in tracks if kind != "misfit"]
@@ -101,8 +102,11 @@ class Screen:
 
     def _scan(self, lengths: np.ndarray) -> dict[str, Rise]:
         rises = {kind: scan(track, lengths, self.timeline.first_live) for kind, track in self.tracks.items()}
+        # Live windows all differ from the reference by its sampling error, and its own windows do not.
+        of_reference = self.timeline.first_live / np.maximum(len(self.timeline.windows) - lengths, 1)
+        least = LEAST_RISE | {"misfit": self._own_misfit * of_reference[:, None]}
         return {
-            kind: replace(rise, score=rise.score * (rise.size > LEAST_RISE.get(kind, 0)))
+            kind: replace(rise, score=rise.score * (rise.size > least.get(kind, 0)))
             for kind, rise in rises.items()
         }
 

@@ -144,14 +144,26 @@ def _predict(
     child: np.ndarray,
     leaves: np.ndarray,
 ) -> np.ndarray:
+    """All rows descend one level at a time, so the processor overlaps their steps and guesses none."""
     out = np.zeros((len(codes), SLOTS), np.float32)
+    at, moving = np.empty(len(codes), np.uint32), np.empty(len(codes), np.uint32)
     for tree, root in enumerate(roots):
         for row in range(len(codes)):
+            at[row], moving[row] = root, row
+        remaining = np.int64(len(codes) * (column[root] >= 0))
+        while remaining:
+            kept = np.uint64(0)
+            for k in range(remaining):
+                one = moving[k]
+                node = at[one]
+                goes_left = left_codes[node] >> np.uint64(codes[one, np.uint32(column[node])]) & np.uint64(1)
+                below = np.uint32(child[node] + 1 - np.int32(goes_left))
+                at[one], moving[kept] = below, one
+                kept += np.uint64(column[below] >= 0)
+            remaining = np.int64(kept)
+        for row in range(len(codes)):
             if not _sees(tree, block[row]):
-                node = root
-                while column[node] >= 0:
-                    goes_left = left_codes[node] >> np.uint64(codes[row, column[node]]) & np.uint64(1)
-                    node = child[node] + 1 - np.int32(goes_left)
-                for at in range(SLOTS):
-                    out[row, at] += leaves[child[node], at]
+                leaf = np.uint32(child[at[row]])
+                for slot in range(SLOTS):
+                    out[row, slot] += leaves[leaf, slot]
     return out

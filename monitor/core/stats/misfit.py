@@ -62,3 +62,8 @@ def recurring(misfits: np.ndarray) -> np.ndarray:
                 pattern[column, slot] = CARRIED * pattern[column, slot] + misfits[window, column, slot]
             scores[window, column] = along / np.sqrt(length) if length else np.nan
     return scores
+
+
+def of_a_sample(rows: int) -> float:
+    """The most misfit by row that chance leaves in usual errors that were learnt from so many rows."""
+    return float(np.sqrt((SLOTS + 3 * np.sqrt(2 * SLOTS)) / rows)) if rows else 0.0

@@ -1,12 +1,14 @@
 """What the rest of a row says a column's value should have been, and how surprising the logged one is."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from monitor.core.data.inputs import Inputs
 from monitor.core.data.samples import sample
+from monitor.core.jit import inlined, kernel
 from monitor.core.stats.forest import BLOCKS, CODES, NEW_BLOCK, SLOTS, Forest, fit_forest
 from monitor.core.stats.window_stats import WitnessStats
 
@@ -138,18 +140,33 @@ def code(codings: Sequence[Coding], inputs: Inputs, columns: Collection[int] | N
     return codes
 
 
+@kernel
 def tilted(belief: np.ndarray, wanted: np.ndarray, most: float) -> np.ndarray:
     """A weight for each slot, within a factor of `most`, that brings the mean belief to `wanted`.
 
     That is all that a change of population does to what the rest of a row says.
     """
-    weight = np.ones(belief.shape[1])
+    weight = np.ones(SLOTS)
     for _ in range(10):
-        mean = (1 / (belief @ weight)) @ belief * weight / len(belief)
-        weight = np.clip(weight * wanted / mean, 1 / most, most)
+        mean = np.zeros(SLOTS)
+        for row in range(len(belief)):
+            scale = 1 / (_total(belief, row, weight) * len(belief))
+            for at in range(SLOTS):
+                mean[at] += belief[row, at] * scale
+        for at in range(SLOTS):
+            weight[at] = min(max(wanted[at] / mean[at], 1 / most), most)
     return weight
 
 
+@inlined
+def _total(belief: np.ndarray, row: int, weight: np.ndarray) -> float:
+    total = 0.0
+    for at in range(SLOTS):
+        total += belief[row, at] * weight[at]
+    return total
+
+
+@kernel
 def measure(belief: np.ndarray, slot: np.ndarray) -> tuple[float, float, float, float]:
     """Shift and surprise, which are near zero while the witness is right, each with its variance by row.
 
@@ -157,26 +174,37 @@ def measure(belief: np.ndarray, slot: np.ndarray) -> tuple[float, float, float, 
     of an unbiased estimate of their chi-square divergence. Surprise is how much better than by chance
     the values would suit other rows than their own, once that shift is allowed for.
     """
-    rows, at = len(slot), np.arange(len(slot))
-    residual = -belief
-    residual[at, slot] += 1
-    expected, squares = belief.mean(axis=0), (residual**2).sum(axis=0)
-    scale = expected + 0.02
-    divergence = ((residual.sum(axis=0) ** 2 - squares) / scale).sum() / max(rows * (rows - 1), 1)
-    spread = np.sqrt(2 * (((belief * (1 - belief)).mean(axis=0) / scale) ** 2).sum())
+    rows = len(slot)
+    expected, squares, seen = np.zeros(SLOTS), np.zeros(SLOTS), np.zeros(SLOTS)
+    for row in range(rows):
+        for at in range(SLOTS):
+            expected[at] += belief[row, at] / rows
+            squares[at] += belief[row, at] ** 2
+    divergence = spread = 0.0
+    misses = squares.copy()  # of the residuals
+    for row in range(rows):
+        seen[slot[row]] += 1
+        misses[slot[row]] += 1 - 2 * belief[row, slot[row]]
+    for at in range(SLOTS):
+        scale = expected[at] + 0.02
+        divergence += ((seen[at] - rows * expected[at]) ** 2 - misses[at]) / scale / max(rows * (rows - 1), 1)
+        spread += 2 * ((expected[at] - squares[at] / rows) / scale) ** 2
+        seen[at] = (seen[at] + 20 * expected[at]) / (rows + 20)
 
-    seen = (np.bincount(slot, minlength=SLOTS) + 20 * expected) / (rows + 20)
-    allowed = belief * tilted(belief, seen, 50)
-    allowed /= allowed.sum(axis=1, keepdims=True)
-    ratios = np.log1p(seen / allowed)  # The likelihood ratio, if half of the values were on the wrong rows.
-    usual = (allowed * ratios).sum(axis=1)
-    variance = ((allowed * ratios**2).sum(axis=1) - usual**2).mean() + 1e-9
-    return (
-        np.sign(divergence) * np.sqrt(abs(divergence)),
-        0.8 * spread,
-        (ratios[at, slot] - usual).mean(),
-        variance,
-    )
+    weight, surprise, variance = tilted(belief, seen, 50.0), 0.0, 0.0
+    for row in range(rows):
+        total, usual, square = _total(belief, row, weight), 0.0, 0.0
+        for at in range(SLOTS):
+            allowed = belief[row, at] * weight[at] / total
+            # The likelihood ratio, if half of the values were on the wrong rows.
+            ratio = np.log(1 + seen[at] / allowed)
+            usual += allowed * ratio
+            square += allowed * ratio**2
+            surprise += ratio * (at == slot[row])
+        surprise -= usual
+        variance += square - usual**2
+    shift = np.sign(divergence) * np.sqrt(abs(divergence))
+    return shift, 0.8 * np.sqrt(spread), surprise / rows, variance / rows + 1e-9
 
 
 def snapped(values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -218,14 +246,16 @@ class Witnesses:
 
 
 def fit_witnesses(
-    inputs: Inputs, time: np.ndarray, columns: Sequence[int], calendar: Sequence[int]
+    inputs: Inputs, time: np.ndarray, columns: Sequence[int], calendar: Sequence[int], threads: int = 1
 ) -> Witnesses:
     """For `columns`, with no help from those that follow the `calendar`."""
     edges = np.quantile(time, np.linspace(0, 1, BLOCKS + 1), method="lower") + (
         np.arange(BLOCKS + 1) == BLOCKS
     )
     teacher = Teacher(inputs, _blocks(edges, time))
-    return Witnesses(teacher.codings, [teacher.witness(column, calendar) for column in columns], edges)
+    with ThreadPoolExecutor(threads) as pool:
+        members = list(pool.map(lambda column: teacher.witness(column, calendar), columns))
+    return Witnesses(teacher.codings, members, edges)
 
 
 def _blocks(edges: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -85,15 +85,14 @@ def _flatten(trees: Sequence[Tree], dtype: type[np.floating]) -> Nodes:
     exact = joined("threshold", np.float64)[order]
     with np.errstate(over="ignore"):
         threshold = exact.astype(dtype)
-    # Rounding a threshold up would send the value just above it the wrong way.
-    threshold = np.where(threshold > exact, np.nextafter(threshold, dtype(-np.inf)), threshold)
-    bitsets = {
-        start + node: _bitset(codes)
+        # Rounding a threshold up would send the value just above it the wrong way.
+        threshold = np.where(threshold > exact, np.nextafter(threshold, dtype(-np.inf)), threshold)
+    listed = {
+        start + node: codes
         for start, tree in zip(starts, trees, strict=False)
         for node, codes in tree.left_codes.items()
     }
-    words = np.zeros(len(left), np.int64)
-    words[list(bitsets)] = [len(bits) for bits in bitsets.values()]
+    code_start, code_bits = _bitsets(order, listed)
     return Nodes(
         roots=roots,
         column=np.where(left == LEAF, LEAF, joined("column", np.int32))[order].astype(np.int32),
@@ -101,17 +100,24 @@ def _flatten(trees: Sequence[Tree], dtype: type[np.floating]) -> Nodes:
         threshold=threshold,
         missing_left=joined("missing_left", np.bool_)[order],
         value=joined("value", np.float64)[order],
-        code_start=np.r_[0, np.cumsum(words[order])],
-        code_bits=np.concatenate(
-            [np.zeros(0, np.uint32), *(bitsets[node] for node in order[words[order] > 0])]
-        ),
+        code_start=code_start,
+        code_bits=code_bits,
     )
 
 
-def _bitset(codes: np.ndarray) -> np.ndarray:
-    flags = np.zeros((int(np.max(codes, initial=0)) // 32 + 1) * 32, np.bool_)
-    flags[np.asarray(codes, np.int64)] = True
-    return np.packbits(flags, bitorder="little").view("<u4")
+def _bitsets(order: np.ndarray, listed: Mapping[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Where each node's words start, and the words. A node that tests a code has at least one."""
+    tests = np.flatnonzero(np.isin(order, list(listed)))
+    lists = [listed[node] for node in order[tests].tolist()]
+    node = np.repeat(tests, np.fromiter(map(len, lists), np.int64))
+    code = np.concatenate([np.zeros(0), *lists]).astype(np.int64)
+    words = np.zeros(len(order), np.int64)
+    words[tests] = 1
+    np.maximum.at(words, node, code // 32 + 1)
+    starts = np.r_[0, np.cumsum(words)]
+    flags = np.zeros(32 * starts[-1], np.bool_)
+    flags[32 * starts[node] + code] = True
+    return starts, np.packbits(flags, bitorder="little").view("<u4")
 
 
 @kernel

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import pickle
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -52,12 +53,11 @@ class OwnEnvironment(Plugin, frozen=True):
 def importing_from(folder: str) -> Iterator[None]:
     """Two models' folders may each hold a `features.py`. What is loaded keeps the one that it was given."""
     with _importing:
+        offered = {module.name for module in pkgutil.iter_modules([folder])}
         for other in _folders - {folder}:
-            for name in {path.stem for path in Path(folder).glob("*")} & sys.modules.keys():
-                file = Path(getattr(sys.modules[name], "__file__", None) or "")
-                if file in (Path(other, f"{name}.py"), Path(other, name, "__init__.py")):
-                    for module in [key for key in sys.modules if key.partition(".")[0] == name]:
-                        del sys.modules[module]
+            for name in _loaded_from(other):
+                if name.partition(".")[0] in offered:
+                    del sys.modules[name]
         # After the installed packages, which a stray file must not replace.
         rest = [path for path in sys.path if path not in _folders]
         sys.path[:] = [*rest, folder, *sorted(_folders - {folder})]
@@ -68,14 +68,22 @@ def importing_from(folder: str) -> Iterator[None]:
 
 def forget_modules(folder: str) -> None:
     """So that the next import reads a model's modules anew, and whatever files they read themselves."""
+    for name, file in _loaded_from(folder).items():
+        del sys.modules[name]
+        # Python trusts its compiled copy of a file with the same size and the same second.
+        with suppress(OSError):
+            Path(importlib.util.cache_from_source(str(file))).unlink()
+
+
+def _loaded_from(folder: str) -> dict[str, Path]:
+    """Modules' files, by name. Never our own, whose classes would then exist twice."""
+    found = {}
     for name, module in list(sys.modules.items()):
-        file, top = Path(getattr(module, "__file__", None) or ""), name.partition(".")[0]
-        is_own = file == Path(folder, f"{top}.py") or file.is_relative_to(Path(folder, top))
-        if is_own and top not in ("monitor", "__main__"):
-            del sys.modules[name]
-            # Python trusts its compiled copy of a file with the same size and the same second.
-            with suppress(OSError):
-                Path(importlib.util.cache_from_source(str(file))).unlink()
+        file, top = getattr(module, "__file__", None) or "", name.partition(".")[0]
+        own = Path(folder, top)
+        if file.startswith((f"{own}.py", f"{own}{os.sep}")) and top not in ("monitor", "__main__"):
+            found[name] = Path(file)
+    return found
 
 
 class Worker:
