@@ -146,14 +146,14 @@ def tilted(belief: np.ndarray, wanted: np.ndarray, most: float) -> np.ndarray:
 
     That is all that a change of population does to what the rest of a row says.
     """
-    weight = np.ones(SLOTS)
+    weight = np.ones(len(wanted))
     for _ in range(10):
-        mean = np.zeros(SLOTS)
+        mean = np.zeros(len(weight))
         for row in range(len(belief)):
             scale = 1 / (_total(belief, row, weight) * len(belief))
-            for at in range(SLOTS):
+            for at in range(len(weight)):
                 mean[at] += belief[row, at] * scale
-        for at in range(SLOTS):
+        for at in range(len(weight)):
             weight[at] = min(max(wanted[at] / mean[at], 1 / most), most)
     return weight
 
@@ -161,7 +161,7 @@ def tilted(belief: np.ndarray, wanted: np.ndarray, most: float) -> np.ndarray:
 @inlined
 def _total(belief: np.ndarray, row: int, weight: np.ndarray) -> float:
     total = 0.0
-    for at in range(SLOTS):
+    for at in range(len(weight)):
         total += belief[row, at] * weight[at]
     return total
 
