@@ -199,6 +199,7 @@ def test_one_hot_labels_that_trade_places_among_many_features():
     fitted = LogisticRegression().fit(train.iloc[:, :200], train["label"])
     [page] = [i for i in analyze(fitted, draw(8), draw(22, ONSET)).incidents if i["severity"] != "info"]
     assert {culprit["feature"] for culprit in page["culprits"]} <= {"kind_0", "kind_9"}
+    assert page["culprits"][0]["diagnosis"]["kind"] == "crossed"
     assert (page["severity"], page["cause"], day_of(page["onset"])) == ("critical", "input", ONSET)
 
 

@@ -40,6 +40,7 @@ class Channel:
     intact: np.ndarray  # the density of a value that it has not touched
     repair: dict[int, np.ndarray] | None = None  # true values by column
     plain: bool = True  # what it does to the histogram is unlike any change of population
+    slack: float = 0  # nats a row that a change of population would gain on top of it
 
 
 class Suspect:
@@ -81,8 +82,11 @@ class Suspect:
 
     def reweighted(self, most: float) -> np.ndarray:
         """The logged values' density if only the population has changed, by at most this factor in a slot."""
-        belief = self.belief * tilted(self.belief, self.frequency + 1e-6, float(most))
-        return self.density_of(self.values, belief / belief.sum(axis=1, keepdims=True))
+        return self._reweighted(self.values, self.belief, most)
+
+    def _reweighted(self, values: np.ndarray, belief: np.ndarray, most: float) -> np.ndarray:
+        belief = belief * tilted(belief, _frequency(self.slots(values)) + 1e-6, float(most))
+        return self.density_of(values, belief / belief.sum(axis=1, keepdims=True))
 
     @cached_property
     def associated(self) -> np.ndarray:
@@ -171,9 +175,13 @@ class Suspect:
     def _crossed(self, other: int) -> Channel:
         matrix = self.rows.matrix.copy(order="K")
         matrix[:, [self.column, other]] = matrix[:, [other, self.column]]
-        density = self.density_of(matrix[:, self.column], self._belief(replace(self.rows, matrix=matrix)))
-        repair = {column: matrix[:, column] for column in (self.column, other)}
-        return self._mapped(Diagnosis("crossed", (self.rows.features[other].name,)), repair, density)
+        belief = self._belief(replace(self.rows, matrix=matrix))
+        true, repair = matrix[:, self.column], {column: matrix[:, column] for column in (self.column, other)}
+        density = self.density_of(true, belief)
+        # Crossed columns can have the same histogram, so this needs the freedom that its rival has.
+        slack = float(np.log(self._reweighted(true, belief, MOST_REWEIGHTING) / density).mean())
+        diagnosis = Diagnosis("crossed", (self.rows.features[other].name,))
+        return replace(self._mapped(diagnosis, repair, density), slack=slack)
 
     def _swap(self, named: dict[int, float], weighed: np.ndarray) -> Channel:
         slots = list(named)

@@ -165,7 +165,7 @@ def account(case: Case, column: int, others: Collection[int], without: Collectio
         best, diagnosis, gain = unnamed, None, totals[unnamed] - population
     elif diagnosis and diagnosis.kind == "scrambled":  # Among whatever values there are by now.
         best = unnamed
-    evidence = totals[best] - (population if channels[best].plain else any_histogram)
+    evidence = totals[best] + channels[best].slack - (population if channels[best].plain else any_histogram)
     found = Account(case, suspect, channels[best], diagnosis, gain, evidence, *fits[best][1:])
     # With only labels for witness, a few wrong values look just like a few odd outcomes.
     is_guess = not (found.channel.plain or len(suspect.partners) or found.touched > 0.5)
