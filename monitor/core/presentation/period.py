@@ -110,13 +110,13 @@ class Period:
     def rows(self) -> Rows:
         """A seeded, bounded sample of one version's rows, in which every row has SHAP values."""
         if self.sample is None or len(self.sample) < MIN_ROWS:
-            raise NotApplicable(f"This needs more rows than the {self.title} has. Try earlier dates.")
+            raise NotApplicable(f"This needs more rows than the {self.title} has.")
         return self.sample
 
     @cached_property
     def labelled(self) -> Rows:
         if np.count_nonzero(self.rows.has_label) < MIN_ROWS:
-            raise NotApplicable(f"This needs more labels than the {self.title} has.")
+            raise NotApplicable(f"This needs more labels than the {self.title} has. Try earlier dates.")
         return self.rows[self.rows.has_label]
 
     @cached_property
